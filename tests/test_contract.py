@@ -13,6 +13,7 @@ from tests.helpers import FEW_ROUNDS, command
 VARIANTS = [
     ("mlcn", {"centring": "support"}),
     ("mlcn", {"centring": "episode"}),
+    ("mlcn", {"centring": "base"}),
     ("mlcn", {"pattern_attended": True}),
     ("mlcn", {"self_correlation": False, "cross_correlation": False, "pattern_correlation": False}),
     ("qpn", {"generator": False}),

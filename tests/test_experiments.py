@@ -15,6 +15,7 @@ from fewsight.experiments.experiment import Experiment, Request
 from fewsight.experiments.outcome import judge
 from fewsight.experiments.plan import Material, plan_run
 from fewsight.experiments.views import regions
+from fewsight.heads import HEADS
 from fewsight.model.network import FewShotModel, head_part
 from tests.helpers import QUICK, command, pattern, set_options, write_classes
 
@@ -64,6 +65,17 @@ def test_a_table_is_planned_run_resumed_and_shared(capsys, data, tmp_path, monke
         assert run_it(capsys, "mlcn-table-1", data, tmp_path).out == done.out
     assert "4:2:1: 3 runs of mlcn-conv4-cpu, 4 steps each, 3 done" in run_it(capsys, "mlcn-table-6", data, tmp_path).err
     assert len(set((tmp_path / "runs").iterdir()) - runs) == 3
+
+
+def test_the_leaderboard_has_every_method_and_shows_the_best_first(capsys, data, tmp_path, monkeypatch):
+    board = definitions()["leaderboard"]
+    assert sorted(row.method for row in board.rows) == sorted(HEADS)
+    assert "no rows at this budget" in run_it(capsys, "leaderboard", data, tmp_path, "--budget", "paper").err
+    few = board.model_copy(update={"rows": [row for row in board.rows if row.name in ("covamnet", "dn4", "versa")]})
+    monkeypatch.setattr("fewsight.experiments.experiment.definition_named", lambda _: few)
+    rows = Experiment("leaderboard", Request(data=data, out=tmp_path, episodes=4, overrides=TINY)).run().rows
+    totals = [sum(cell.accuracy for cell in row.cells) for row in rows]
+    assert totals == sorted(totals, reverse=True) and [row.name for row in rows] != [row.name for row in few.rows]
 
 
 def test_workers_give_what_one_process_does(data, tmp_path):

@@ -14,7 +14,8 @@ def read(source, *assignments):
 
 
 def test_every_method_has_its_two_recipes_and_every_recipe_is_named_for_its_method():
-    assert {f"{method}-{kind}" for method in HEADS for kind in ("conv4-cpu", "paper")} <= built_in_recipes().keys()
+    expected = {f"{method}-{kind}" for method in HEADS for kind in ("conv4-cpu", "paper")}
+    assert expected - built_in_recipes().keys() == {"mlcnqpn-paper"}  # it has no paper
     assert all(name.startswith(read(name).head.name + "-") for name in built_in_recipes())
 
 

@@ -62,13 +62,14 @@ class Train(Settings):
     base_pass: Literal["shared", "separate"] = "shared"
     base_on_queries: bool = False
     base_weight: PositiveFloat = 1.0
+    averaging: float = Field(0.0, ge=0, lt=1)
     validate_every: NonNegativeInt = 500
     validation_episodes: PositiveInt = 200
     checkpoint_every: PositiveInt = 100
 
 
 class Optimizer(Settings):
-    name: Literal["sgd", "adam", "rmsprop"] = "adam"
+    name: Literal["sgd", "adam", "rmsprop", "muon"] = "adam"
     learning_rate: PositiveFloat = 1e-3
     momentum: float = Field(0.9, ge=0, lt=1)
     beta2: float = Field(0.999, ge=0, lt=1)

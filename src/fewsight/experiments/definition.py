@@ -55,6 +55,8 @@ class Definition(Settings):
     benchmarks: list[str]
     shots: list[int] = Field(default_factory=lambda: [1, 5])
     cross_domain: bool = False
+    ranked: bool = False
+    """The rows are shown best first, by their mean over the numbers of shots."""
     note: str = ""
     rows: list[Row]
     claims: list[Claim] = Field(default_factory=list)

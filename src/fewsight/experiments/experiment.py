@@ -72,6 +72,8 @@ class Experiment:
         tested = evaluation_classes(request.target or request.data, request.split, {"train": []})
         tested.require_episodes(_WAYS, max(self.definition.shots), _QUERIES)
         rows = [row for row in self.definition.rows if row.only_at in (None, request.budget)]
+        if not rows:
+            raise UsageError(f"--budget {request.budget}: {name} has no rows at this budget.")
         self.tests = {row.name: self._tests_of(row) for row in rows}
         self.rows = {row.name: row for row in rows}
 
@@ -199,6 +201,8 @@ class Experiment:
             cost = {"steps": card.steps_done, "seconds": card.seconds, "threads": card.run.threads}
             weights = sum(weight.numel() for weight in load_model(run.folder).parameters())
             lines.append(Line.model_validate(line | cost | {"weights": weights, "marks": own[0].marks, "cells": cells}))
+        if self.definition.ranked:
+            lines.sort(key=lambda line: -sum(cell.accuracy for cell in line.cells))
         return Outcome(
             **self.definition.model_dump(include={"name", "title", "note"}),
             budget=self.request.budget,

@@ -88,7 +88,9 @@ def plan_run(
         overrides["train.steps"] = round(row.length * read_recipe(name, overrides, complete_recipe).train.steps)
     resolved = read_recipe(name, overrides, complete_recipe)
     view = data.parts[-2:] if data != material.root else None
-    key = short_digest([resolved.model_dump(mode="json", exclude={"description"}), material.listing, view])
+    # Runs that were stored before a key existed keep their folder, as long as it is unused.
+    unused: dict[str, Any] = {"description": True, "train": set() if resolved.train.averaging else {"averaging"}}
+    key = short_digest([resolved.model_dump(mode="json", exclude=unused), material.listing, view])
     return Run(name, overrides, resolved, seed, data, out / "runs" / f"{row.method}-{key[:10]}-seed{seed}")
 
 

@@ -78,7 +78,7 @@ class Head(nn.Module):
     Settings: ClassVar[type[Settings]] = Settings
     uses_base_classifier: ClassVar[bool] = False
     """``training_losses`` needs one, even without an ordinary batch."""
-    observes_base: ClassVar[Literal["never", "before_episodes", "after_training"]] = "never"
+    observes_base: Literal["never", "before_episodes", "after_training"] = "never"
     """When training calls ``observe_base``."""
     trained_into_the_backbone: ClassVar[bool] = False
     """The method is mostly how its backbone is trained, so on another backbone it would be a different one."""

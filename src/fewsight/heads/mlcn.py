@@ -9,7 +9,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from fewsight.core.features import Features
+from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.heads.base import Head, State, Traits, episode_loss, register_head
 from fewsight.ops.correlation import attention, cross_weights, pair_cosines, pattern_weights
@@ -19,7 +19,7 @@ _SUMMARIES = 2  # the self- and the pattern-correlation vector, stored after an 
 
 
 class MLCNSettings(Settings):
-    centring: Literal["position", "support", "episode", "none"] = "position"
+    centring: Literal["position", "support", "episode", "base", "none"] = "position"
     temperature: PositiveFloat = 0.5
 
     self_correlation: bool = True
@@ -47,6 +47,13 @@ class MLCN(Head):
     Settings = MLCNSettings
     settings: MLCNSettings
     averages_over_queries = True
+    centre: Tensor
+
+    def __init__(self, shape: FeatureShape, settings: MLCNSettings) -> None:
+        super().__init__(shape, settings)
+        if settings.centring == "base":
+            self.observes_base = "after_training"
+            self.register_buffer("centre", torch.zeros(shape.channels))
 
     @property
     def traits(self) -> Traits:
@@ -65,14 +72,20 @@ class MLCN(Head):
 
     @property
     def _centres_each_image(self) -> bool:
-        return self.settings.centring in ("position", "none")
+        return self.settings.centring in ("position", "base", "none")
 
     def embed(self, features: Features) -> Tensor:
         """-> [B, M + 2, C]: centred descriptors and their summaries. [B, M, C] if centring needs an episode."""
         descriptors = features.descriptors
         if self.settings.centring == "position":
             descriptors = descriptors - descriptors.mean(-1, keepdim=True)
+        elif self.settings.centring == "base":
+            # The mean is known only after training, which meanwhile centres each position.
+            descriptors = descriptors - (descriptors.mean(-1, keepdim=True) if self.training else self.centre)
         return self._summarise(descriptors) if self._centres_each_image else descriptors
+
+    def observe_base(self, means: Tensor) -> None:
+        self.centre += means[:, :-_SUMMARIES].mean((0, 1))  # they were embedded with the old centre taken off
 
     def fit(self, support: Tensor, mask: Tensor) -> State:
         return {"support": zero_masked(support, mask), "mask": mask}

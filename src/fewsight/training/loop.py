@@ -18,6 +18,7 @@ from fewsight.data.episodes import step_seed
 from fewsight.model.weights import RunRecord, load_weights
 from fewsight.runtime import ranks
 from fewsight.runtime.progress import log, track
+from fewsight.training.averaging import Average, copied_weights
 from fewsight.training.objective import Objective
 from fewsight.training.optimizer import build_optimizer, learning_rate, optimizer_tensors, restore_optimizer
 from fewsight.training.run_folder import Entry, Progress, RunFolder, Weights
@@ -48,6 +49,7 @@ class Trainer:
         self.losses_of: Callable[[int], dict[str, Tensor]] = objective
         self.progress = Progress()
         self.best: Weights = {}
+        self.average = Average(objective.model, self.settings.averaging)
         self.unread: list[dict[str, Tensor]] = []
         self.losses: list[dict[str, float]] = []  # since the last checkpoint
         self.clock = time.monotonic()
@@ -124,6 +126,7 @@ class Trainer:
         self.optimizer.step()
         self.unread.append({name: loss.detach() for name, loss in losses.items()})
         self.progress.step += 1
+        self.average.update(self.progress.step - steps.start)
 
     def _read_losses(self) -> float:
         """Check the losses that are still on the device, and give the recent mean of their total."""
@@ -140,10 +143,12 @@ class Trainer:
         progress, accuracy = self.progress, None
         if not all(tensor.isfinite().all() for tensor in self.objective.state_dict().values()):
             raise self._diverged(f"the weights are NaN or infinite at step {progress.step}")
-        if validate or progress.step == self.settings.steps:
-            self.objective.show_base_classes("after_training")
-        if validate and self.validation is not None:
-            accuracy = self.validation(self.objective.model)
+        with self.average.in_the_model():
+            if validate or progress.step == self.settings.steps:
+                self.objective.show_base_classes("after_training")
+            if validate and self.validation is not None:
+                accuracy = self.validation(self.objective.model)
+        if accuracy is not None:
             if progress.best_accuracy is None or accuracy >= progress.best_accuracy:
                 progress.best_accuracy = accuracy
                 self._keep_as_best()
@@ -154,7 +159,8 @@ class Trainer:
 
     def _keep_as_best(self) -> None:
         self.progress.best_step = self.progress.step
-        self.best = {name: tensor.clone() for name, tensor in self.objective.model.state_dict().items()}
+        with self.average.in_the_model():
+            self.best = copied_weights(self.objective.model)
 
     def _save(self) -> None:
         if self.progress.best_accuracy is None:
@@ -165,6 +171,7 @@ class Trainer:
         groups = {
             "latest": self.objective.state_dict(),
             "best": self.best,
+            "average": self.average.weights,
             "optimizer": optimizer_tensors(self.optimizer),
         }
         ranks.from_first(lambda: self.folder.save(self.record, self.progress, groups))
@@ -176,7 +183,7 @@ class Trainer:
             if self.progress.step:
                 self.optimizer = self._new_optimizer(self.objective.span(self.progress.step - 1).optimizer)
             restore_optimizer(self.optimizer, groups.get("optimizer", {}))
-            self.best = groups["best"]
+            self.best, self.average.weights = groups["best"], groups.get("average", {})
             log.info(f"Resuming at step {self.progress.step} of {self.settings.steps}.")
 
     def _diverged(self, what: str) -> FewsightError:

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from fewsight.config.schema import Optimizer
+from fewsight.model.network import Encoder
+from fewsight.training.muon import Muon
 
 
-def build_optimizer(backbone: nn.Module, everything: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
+def build_optimizer(backbone: Encoder, everything: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
     """With two groups: the backbone's weights, and the others."""
     first = list(backbone.parameters())
     others = [p for p in everything.parameters() if p.requires_grad and all(p is not known for known in first)]
@@ -18,6 +20,8 @@ def build_optimizer(backbone: nn.Module, everything: nn.Module, settings: Optimi
         return torch.optim.SGD(groups, rate, momentum, weight_decay=decay, nesterov=momentum > 0)
     if settings.name == "rmsprop":
         return torch.optim.RMSprop(groups, rate, alpha=settings.beta2, momentum=momentum, weight_decay=decay)
+    if settings.name == "muon":
+        return Muon(groups, backbone.runtime, lr=rate, betas=(momentum, settings.beta2), weight_decay=decay)
     return torch.optim.AdamW(groups, rate, betas=(momentum, settings.beta2), weight_decay=decay)
 
 

@@ -1,0 +1,60 @@
+"""MLCN's and QPN's evidence together, on one backbone. This is in neither paper."""
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from fewsight.core.features import Features, FeatureShape
+from fewsight.heads.base import Head, State, Traits, register_head
+from fewsight.heads.mlcn import MLCN, MLCNSettings
+from fewsight.heads.qpn import QPN, QPNSettings
+
+
+class MLCNQPNSettings(MLCNSettings, QPNSettings):
+    qpn_scale: PositiveFloat = 1.0
+
+
+@register_head("mlcnqpn")
+class MLCNQPN(Head):
+    """The sum of MLCN's and QPN's scores, each trained by its own loss."""
+
+    Settings = MLCNQPNSettings
+    settings: MLCNQPNSettings
+    averages_over_queries = True
+
+    def __init__(self, shape: FeatureShape, settings: MLCNQPNSettings) -> None:
+        super().__init__(shape, settings)
+        self.mlcn, self.qpn = MLCN(shape, settings), QPN(shape, settings)
+        self.observes_base = self.mlcn.observes_base
+
+    @property
+    def traits(self) -> Traits:
+        return self.traits_with(transductive=self.mlcn.traits.transductive, classwise=self.mlcn.traits.classwise)
+
+    def embed(self, features: Features) -> Tensor:
+        """-> [B, rows, C]: MLCN's rows, then QPN's regions."""
+        return torch.cat([self.mlcn.embed(features), self.qpn.embed(features)], 1)
+
+    def fit(self, support: Tensor, mask: Tensor) -> State:
+        maps, regions = self._parts(support)
+        return self.mlcn.fit(maps, mask) | self.qpn.fit(regions, mask)
+
+    def score(self, state: State, queries: Tensor) -> Tensor:
+        maps, regions = self._parts(queries)
+        return self.mlcn.score(state, maps) + self.settings.qpn_scale * self.qpn.score(state, regions)
+
+    def losses(self, support: Tensor, mask: Tensor, queries: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        (maps, regions), (query_maps, query_regions) = self._parts(support), self._parts(queries)
+        return self.mlcn.losses(maps, mask, query_maps, targets) | self.qpn.losses(
+            regions, mask, query_regions, targets
+        )
+
+    def observe_base(self, means: Tensor) -> None:
+        self.mlcn.observe_base(self._parts(means)[0])
+
+    def working_floats(self, shots: int, embedding: tuple[int, ...]) -> int:
+        return max(head.working_floats(shots, embedding) for head in (self.mlcn, self.qpn))
+
+    def _parts(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        regions = len(self.qpn.regions)
+        return embeddings[..., :-regions, :], embeddings[..., -regions:, :]
