@@ -1,13 +1,33 @@
-"""Rewrite the claims and the experiments in docs/results.md from the files in results/.
+"""Rewrite the claims, the shipped models and the experiments in docs/results.md from the files in results/.
 
 python benchmarks/results_page.py
 """
+
+import json
 
 from measuring import ROOT, rewrite, table
 
 from fewsight.experiments.definition import definitions
 from fewsight.experiments.outcome import OUTCOME_FORMAT
 from fewsight.experiments.presenting import data_in_words, markdown
+
+
+def models() -> str:
+    rows = []
+    for file in sorted((ROOT / "results/models").glob("*.json"), key=lambda file: file.stem):
+        model = json.loads(file.read_text("utf-8"))
+        trained = model["training"]
+        rows.append(
+            [
+                f"`{file.stem}`",
+                *(f"{test['accuracy']:.2f} ± {test['ci95']:.2f}" for test in model["tests"]),
+                f"`{trained['command'].split()[2]}`",
+                f"{model['weights'] / 1e6:.2f}M",
+                f"{trained['steps']:,}",
+                f"{trained['seconds'] / 60:.0f} × {trained['threads']}, {trained['precision']}",
+            ]
+        )
+    return table(["Model", "1 shot", "5 shots", "Recipe", "Weights", "Steps", "Minutes × threads"], rows)
 
 
 def sections() -> dict[str, str]:
@@ -23,6 +43,7 @@ def sections() -> dict[str, str]:
             ]
     return {
         "claims": table(["Claim", "Verdict", "Our gap", "Experiment"], tested + untested),
+        "models": models(),
         "experiments": "\n".join(f"### {each.title}\n\n{markdown(each, with_claims=False)}" for each in outcomes),
     }
 

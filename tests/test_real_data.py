@@ -1,6 +1,8 @@
 """The shipped models, the paper recipes and the default backbone on real images."""
 
+import hashlib
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,6 +37,12 @@ def test_shipped_models_come_from_the_shipped_recipes(method):
     assert complete_recipe(card.run.recipe) == read_recipe(f"{method}-conv4-cpu", {}, complete_recipe)
     assert card.run.command.startswith(f"fewsight train {method}-conv4-cpu ")
     assert card.steps_done == card.run.recipe.train.steps and len(card.run.classes["train"]) == 64
+
+
+@pytest.mark.parametrize("name", shipped_models())
+def test_each_shipped_models_figures_are_of_its_file(name):
+    figures = json.loads((Path(__file__).parent.parent / f"results/models/{name}.json").read_text("utf-8"))
+    assert figures["sha256"] == hashlib.sha256(shipped_models()[name].read_bytes()).hexdigest()
 
 
 @pytest.mark.parametrize(("method", "least"), [("mlcn", 57), ("qpn", 52), ("protonet", 50), ("dn4", 52)])

@@ -1,0 +1,47 @@
+"""Test shipped models on CIFAR-FS, and keep their figures in results/models/. NAME=RUN first ships that run's weights.
+
+python benchmarks/shipped_models.py data/cifar_fs NAME[=RUN] ...
+"""
+
+import hashlib
+import sys
+from pathlib import Path
+
+from measuring import ROOT
+
+import fewsight
+from fewsight.core.files import write_json
+from fewsight.model.sources import model_file
+from fewsight.model.weights import MODEL_FORMAT
+
+
+def ship(run: str, file: Path) -> None:
+    card, weights = MODEL_FORMAT.read(model_file(run))
+    halves = {name: weight.half() if weight.is_floating_point() else weight for name, weight in weights.items()}
+    if card.steps_done < card.run.recipe.train.steps or not all(half.isfinite().all() for half in halves.values()):
+        sys.exit(f"{run} is unfinished, or has weights too large for half precision.")
+    MODEL_FORMAT.write(file, card, halves)
+
+
+def measure(file: Path, data: str) -> dict[str, object]:
+    card, tests = MODEL_FORMAT.read_header(file), []
+    for shots in (1, 5):
+        result = fewsight.evaluate(file.stem, data, shots=shots, episodes=2000, precision="float32")
+        command = f"fewsight evaluate {file.stem} --data {data} --shots {shots} --episodes 2000 --precision float32"
+        tests.append({"command": command, "seed": result.seed, "accuracy": result.accuracy, "ci95": result.ci95})
+        print(result)
+    training = card.run.model_dump(include={"command", "seed", "hardware", "precision", "threads"})
+    return {
+        "sha256": hashlib.sha256(file.read_bytes()).hexdigest(),
+        "weights": sum(weight.numel() for weight in fewsight.load_model(file).parameters()),
+        "training": training | {"steps": card.steps_done, "seconds": card.seconds},
+        "tests": tests,
+    }
+
+
+if __name__ == "__main__":
+    for name, _, source in (word.partition("=") for word in sys.argv[2:]):
+        shipped = ROOT / "src/fewsight/models" / f"{name}.safetensors"
+        if source:
+            ship(source, shipped)
+        write_json(ROOT / "results/models" / f"{name}.json", measure(shipped, sys.argv[1]))
