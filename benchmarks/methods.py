@@ -1,9 +1,9 @@
-"""Train every method's CPU recipe for 1,000 steps, test it beside its untrained self, and rewrite docs/results.md.
+"""Train every method's CPU recipe for 1,000 steps, test it beside its untrained self, and keep that in results/.
 
     python benchmarks/methods.py CIFAR_FS_FOLDER RUNS_FOLDER [--jobs 2] [--only maml,tpn] [--validation]
 
-Each method gets one thread; all 38 take about two hours of one core. What is finished is kept in RUNS_FOLDER, until its
-recipe changes. With --validation, no test class is looked at: use that to choose settings.
+Each method gets one thread; together they take about two hours of one core. What is finished is kept in RUNS_FOLDER,
+until its recipe changes. With --validation, no test class is looked at: use that to choose settings.
 """
 
 import argparse
@@ -15,9 +15,10 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from measuring import FEWSIGHT, ROOT, machine, python, rewrite, table
+from measuring import FEWSIGHT, ROOT, machine, python
 
 import fewsight
+from fewsight.core.files import write_json
 
 STEPS, EPISODES = 1000, 600
 HEADER = ["Method", "Untrained, 5 shots", "5 shots", "1 shot", "Training, s", "Testing, s", "Testing, MB"]
@@ -84,7 +85,13 @@ def main() -> None:
         jobs = [pool.submit(row, method) for method in (options.only.split(",") if options.only else methods)]
     rows = [job.result() for job in jobs]
     if not options.only and not options.validation:
-        rewrite("results.md", "methods", f"{machine()}.\n\n{table(HEADER, rows)}")
+        method = {
+            "commands": [f"python benchmarks/methods.py {options.data} {options.runs} --jobs {options.jobs}"],
+            "seed": "0",
+            "budget": f"{STEPS:,} steps, {EPISODES} test episodes",
+            "machine": machine(),
+        }
+        write_json(ROOT / "results/benchmarks/methods.json", method | {"columns": HEADER, "rows": rows})
 
 
 if __name__ == "__main__":

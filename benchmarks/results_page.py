@@ -1,9 +1,10 @@
-"""Rewrite the claims, the shipped models and the experiments in docs/results.md from the files in results/.
+"""Rewrite every table in docs/results.md from the files in results/.
 
 python benchmarks/results_page.py
 """
 
 import json
+from pathlib import Path
 
 from measuring import ROOT, rewrite, table
 
@@ -30,6 +31,12 @@ def models() -> str:
     return table(["Model", "1 shot", "5 shots", "Recipe", "Weights", "Steps", "Minutes × threads"], rows)
 
 
+def benchmark(file: Path) -> str:
+    kept = json.loads(file.read_text("utf-8"))
+    setting = f"Budget: {kept['budget']}. Seed: {kept['seed']}. {kept['machine']}."
+    return "\n\n".join([setting, "\n".join(["```sh", *kept["commands"], "```"]), table(kept["columns"], kept["rows"])])
+
+
 def sections() -> dict[str, str]:
     outcomes = [OUTCOME_FORMAT.read_json(file) for file in sorted((ROOT / "results").glob("*.json"))]
     tested, untested = [], []
@@ -45,7 +52,7 @@ def sections() -> dict[str, str]:
         "claims": table(["Claim", "Verdict", "Our gap", "Experiment"], tested + untested),
         "models": models(),
         "experiments": "\n".join(f"### {each.title}\n\n{markdown(each, with_claims=False)}" for each in outcomes),
-    }
+    } | {file.stem: benchmark(file) for file in (ROOT / "results/benchmarks").glob("*.json")}
 
 
 if __name__ == "__main__":
