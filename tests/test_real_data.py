@@ -18,6 +18,10 @@ from fewsight.model.weights import MODEL_FORMAT
 from tests.helpers import pattern
 
 
+def figures_of(model):
+    return json.loads((Path(__file__).parent.parent / f"results/models/{model}.json").read_text("utf-8"))
+
+
 @pytest.fixture(scope="module")
 def cifar(real_data, tmp_path_factory):
     """The first 90 images of each CIFAR-FS test class."""
@@ -31,24 +35,25 @@ def cifar(real_data, tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("method", ["mlcn", "qpn", "protonet", "dn4"])
-def test_shipped_models_come_from_the_shipped_recipes(method):
-    card = MODEL_FORMAT.read_header(shipped_models()[f"{method}-conv4-cifar-fs"])
-    assert complete_recipe(card.run.recipe) == read_recipe(f"{method}-conv4-cpu", {}, complete_recipe)
-    assert card.run.command.startswith(f"fewsight train {method}-conv4-cpu ")
+@pytest.mark.parametrize("name", shipped_models())
+def test_shipped_models_come_from_the_shipped_recipes(name):
+    card, (network, tuned) = MODEL_FORMAT.read_header(shipped_models()[name]), name.split("-cifar-fs")
+    recipe = network + (tuned or "-cpu")
+    assert complete_recipe(card.run.recipe) == read_recipe(recipe, {}, complete_recipe)
+    assert card.run.command.startswith(f"fewsight train {recipe} ")
     assert card.steps_done == card.run.recipe.train.steps and len(card.run.classes["train"]) == 64
 
 
 @pytest.mark.parametrize("name", shipped_models())
 def test_each_shipped_models_figures_are_of_its_file(name):
-    figures = json.loads((Path(__file__).parent.parent / f"results/models/{name}.json").read_text("utf-8"))
-    assert figures["sha256"] == hashlib.sha256(shipped_models()[name].read_bytes()).hexdigest()
+    assert figures_of(name)["sha256"] == hashlib.sha256(shipped_models()[name].read_bytes()).hexdigest()
 
 
-@pytest.mark.parametrize(("method", "least"), [("mlcn", 57), ("qpn", 52), ("protonet", 50), ("dn4", 52)])
-def test_shipped_models_on_unseen_classes(cifar, method, least):
-    result = fewsight.evaluate(f"{method}-conv4-cifar-fs", cifar, episodes=500)
-    assert result.accuracy > least and not result.seen_classes
+@pytest.mark.parametrize("name", shipped_models())
+def test_shipped_models_come_near_their_figures_on_a_part_of_the_test_images(cifar, name):
+    result = fewsight.evaluate(name, cifar, episodes=500)
+    assert result.accuracy == pytest.approx(figures_of(name)["tests"][0]["accuracy"], abs=3)
+    assert not result.seen_classes
 
 
 @pytest.mark.parametrize("recipe", ["mlcn-paper", "qpn-paper"])
