@@ -80,7 +80,8 @@ def _models() -> list[Row]:
 
     cards = {name: MODEL_FORMAT.read_header(path) for name, path in shipped_models().items()}
     return [
-        {"name": name, "description": f"Made by: {card.run.command}", "command": card.run.command}
+        {"name": name, "description": f"{card.run.recipe.description} Made by: {card.run.command}"}
+        | {"command": card.run.command}
         | card.model_dump(mode="json")
         for name, card in cards.items()
     ]
