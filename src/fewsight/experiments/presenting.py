@@ -74,7 +74,7 @@ def plot(outcome: Outcome, kind: str) -> bytes:
         axes.grid(alpha=0.25)
     panels[0].set_yticks(range(len(rows)), [row.name + f" ({', '.join(row.marks)})" * bool(row.marks) for row in rows])
     figure.suptitle(
-        f"{outcome.title}\n{printable(data_in_words(outcome))}; {outcome.budget} budget",
+        f"{outcome.title}\n{printable(data_in_words(outcome))}; {outcome.split} classes; {outcome.budget} budget",
         size="medium",
         parse_math=False,
     )
