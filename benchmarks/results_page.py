@@ -37,10 +37,16 @@ def benchmark(file: Path) -> str:
     return "\n\n".join([setting, "\n".join(["```sh", *kept["commands"], "```"]), table(kept["columns"], kept["rows"])])
 
 
+def reading_order(name: str) -> tuple[str, bool, bool, str]:
+    """Each paper's tables, then its figures, then our own experiments on it."""
+    return name.split("-")[0], "-table-" not in name, "-figure-" not in name, name
+
+
 def sections() -> dict[str, str]:
-    outcomes = [OUTCOME_FORMAT.read_json(file) for file in sorted((ROOT / "results").glob("*.json"))]
+    files = sorted((ROOT / "results").glob("*.json"), key=lambda file: reading_order(file.stem))
+    outcomes = [OUTCOME_FORMAT.read_json(file) for file in files]
     tested, untested = [], []
-    for name, definition in definitions().items():
+    for name, definition in sorted(definitions().items(), key=lambda item: reading_order(item[0])):
         found = [outcome for outcome in outcomes if outcome.name == name]
         untested += [[claim.text, "Not tested", "", f"`{name}`"] for claim in definition.claims if not found]
         for outcome in found:
