@@ -87,11 +87,12 @@ def test_a_stored_draft_keeps_its_photos_and_empty_classes(stored):
     assert ([entry.label for entry in draft.gallery.entries], draft.empty_classes) == ([20, 20], ("empty",))
 
 
-def test_a_newer_version_says_to_upgrade(classifier_file, tmp_path):
+@pytest.mark.parametrize(("version", "cause"), [(99, "version 99.*Upgrade"), ("1", "damaged.*'1'"), (None, "damaged")])
+def test_only_a_newer_version_says_to_upgrade(classifier_file, tmp_path, version, cause):
     with safe_open(classifier_file, "pt") as file:
-        header = json.loads(file.metadata()["fewsight"]) | {"version": 99}
+        header = json.loads(file.metadata()["fewsight"]) | {"version": version}
     save_file(load_file(classifier_file), tmp_path / "a.fewsight", {"fewsight": json.dumps(header)})
-    with pytest.raises(FewsightError, match=r"a\.fewsight: .*version 99.*Upgrade"):
+    with pytest.raises(FewsightError, match=rf"a\.fewsight: .*{cause}"):
         FewShotClassifier.load(tmp_path / "a.fewsight")
 
 

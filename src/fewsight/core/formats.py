@@ -66,6 +66,8 @@ class FileFormat(Generic[Header]):
             advice = self.advice.get(found.removeprefix("fewsight-"), "")
             raise FewsightError(f"{path}: this is not a fewsight {self.kind} file. {advice}".strip())
         version = content.pop("version", None)
+        if not isinstance(version, int) or version < 1:
+            raise FewsightError(f"{path}: the {self.kind} file is damaged: its format version is {version!r}.")
         if version != self.version:
             raise FewsightError(
                 f"{path}: this {self.kind} file has format version {version}, newer than this fewsight "
