@@ -14,7 +14,7 @@ from fewsight.experiments.definition import Claim, definitions
 from fewsight.experiments.experiment import Experiment, Request
 from fewsight.experiments.outcome import judge
 from fewsight.experiments.plan import Material, plan_run
-from fewsight.experiments.views import regions
+from fewsight.experiments.views import read_boxes, regions
 from fewsight.heads import HEADS
 from fewsight.model.network import FewShotModel, head_part
 from tests.helpers import QUICK, command, pattern, set_options, write_classes
@@ -115,6 +115,18 @@ def test_foreground_and_background(capsys, data, tmp_path):
     for view, part in (("foreground", slice(8)), ("background", slice(8, 16))):
         first = min((tmp_path / "out/views").glob(f"*/{view}/test/class13/*"))
         assert np.array_equal(Image.open(first), pattern(13, 0)[:, part])
+
+
+def test_boxes_that_could_mean_two_things_are_refused(tmp_path):
+    def read(*rows):
+        (tmp_path / "boxes.csv").write_text("\n".join(["path;x;y;width;height", *rows]))
+        return read_boxes(tmp_path / "boxes.csv")
+
+    assert read(*["a/1.jpg;1,204;2,5;30;40"] * 2) == {"a/1": [1.204, 2.5, 30, 40]}
+    with pytest.raises(fewsight.FewsightError, match=r"boxes\.csv: the comma in 1,204 may mark thousands"):
+        read("a/1.jpg;1,204;2;30;40")
+    with pytest.raises(fewsight.FewsightError, match=r"a/1\.jpg has two different boxes"):
+        read("a/1.jpg;1;2;30;40", "a/1.jpg;5;6;30;40")
 
 
 def test_verdicts_follow_the_paired_interval(run, data):

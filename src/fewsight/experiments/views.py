@@ -1,6 +1,7 @@
 """Copies of a data set that show only each image's foreground, or only its background."""
 
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -23,21 +24,28 @@ _COLUMNS = {
     "height": ("height", "h"),
 }
 _THINNEST = 8  # pixels
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
 def read_boxes(file: Path) -> dict[str, list[float]]:
     """Left, top, width and height in pixels, by the last two parts of the image's path without its suffix."""
     if not file.is_file():
         raise FewsightError(f"{file}: there is no such file.")
-    boxes = {}
-    for name, *cells in read_columns(file, _COLUMNS):
+    rows, boxes = read_columns(file, _COLUMNS), dict[str, list[float]]()
+    with_commas = [cell for row in rows for cell in row[1:] if "," in cell]
+    if with_commas and all(map(_MAYBE_THOUSANDS.fullmatch, with_commas)):
+        raise FewsightError(
+            f"{file}: the comma in {with_commas[0]} may mark thousands or decimals. Write the numbers without commas."
+        )
+    for name, *cells in rows:
         try:
             box = [float(cell.replace(",", ".")) for cell in cells]
         except ValueError:
             box = [math.nan]
         if not all(map(math.isfinite, box)):
             raise FewsightError(f"{file}: the box of {name} must be four numbers, not {', '.join(cells)}.")
-        boxes[_key(Path(name.replace("\\", "/")))] = box
+        if boxes.setdefault(_key(Path(name.replace("\\", "/"))), box) != box:
+            raise FewsightError(f"{file}: {name} has two different boxes. Keep one for each image.")
     return boxes
 
 
