@@ -123,6 +123,21 @@ def test_a_block_in_training_equals_torchs_layers(before):
     assert convolve(maps, *block, pool=True).isnan().all()
 
 
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="the kernel is for x86")
+def test_bfloat16_leaves_the_first_blocks_second_derivative_in_float32(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    conv, norm, pixels = nn.Conv2d(3, 32, 3, padding=1, bias=False), random_norm(32), torch.randn(4, 3, 8, 8)
+
+    def derivative(bfloat16):
+        with occasion(Occasion(own_statistics=slice(None), second_order=True)), torch.autocast("cpu", enabled=bfloat16):
+            result = convolve(pixels, conv, norm, pool=True, leak=0.0)
+        (first,) = torch.autograd.grad(result.square().sum(), conv.weight, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), conv.weight)
+
+    assert_near(derivative(True), derivative(False), 1e-5)
+
+
 @pytest.mark.parametrize("name", sorted(BACKBONES))
 @torch.no_grad()
 def test_folding_changes_nothing(name):

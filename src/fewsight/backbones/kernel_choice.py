@@ -14,12 +14,15 @@ def suits_fused_norm(maps: Tensor, norm: nn.BatchNorm2d) -> bool:
     return usual and maps.is_cpu and maps.shape[1] >= _FEWEST_CHANNELS and not torch.compiler.is_compiling()
 
 
-def suits_kernels(maps: Tensor, conv: nn.Conv2d) -> bool:
-    """What both convolution kernels need: a padded 3 × 3 convolution in float32, on a few x86 cores."""
+def suits_kernels(maps: Tensor, conv: nn.Conv2d, second_order: bool = False) -> bool:
+    """What both convolution kernels need: a padded 3 × 3 convolution in float32, on a few x86 cores.
+
+    torch's bfloat16 is as quick, except in second derivatives, which go over the unpooled map many times.
+    """
     return (
         maps.is_cpu
         and maps.dtype == conv.weight.dtype == torch.float32
-        and not torch.is_autocast_enabled("cpu")
+        and (second_order or not torch.is_autocast_enabled("cpu"))
         and not torch.compiler.is_compiling()
         and (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
         and conv.out_channels >= _FEWEST_CHANNELS

@@ -60,7 +60,7 @@ def convolve(maps: Tensor, conv: nn.Conv2d, norm: nn.BatchNorm2d, pool: bool = F
     """``conv`` (no bias), ``norm``, 2 × 2 max-pooling and LeakyReLU on [B, C, H, W]. A leak of 1 is no activation."""
     now = _OCCASION.get()
     own = now.own_statistics
-    if (own == slice(None) or (own is None and norm.training)) and suits_kernels(maps, conv):
+    if (own == slice(None) or (own is None and norm.training)) and suits_kernels(maps, conv, now.second_order):
         from fewsight.ops.first_block_cpu import first_block  # Numba is slow to import
         from fewsight.ops.winograd_cpu import Winograd
 
