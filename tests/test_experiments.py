@@ -64,7 +64,7 @@ def test_a_table_is_planned_run_resumed_and_shared(capsys, data, tmp_path, monke
         patch.delattr(work, "evaluate")
         assert run_it(capsys, "mlcn-table-1", data, tmp_path).out == done.out
     assert "4:2:1: 3 runs of mlcn-conv4-cpu, 4 steps each, 3 done" in run_it(capsys, "mlcn-table-6", data, tmp_path).err
-    assert len(set((tmp_path / "runs").iterdir()) - runs) == 3
+    assert len(set((tmp_path / "runs").iterdir()) - runs) == 3 + 1 + 3  # the seeds of the other three rows
 
 
 def test_the_leaderboard_has_every_method_and_shows_the_best_first(capsys, data, tmp_path, monkeypatch):
