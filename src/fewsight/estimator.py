@@ -48,6 +48,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         framing: Look at the "whole" photo or its "centre"; "auto" embeds both and chooses.
         thumbnails: Keep a small copy of each photo, for explanations and reports. It can be turned off after
             fitting; they are then left out of the file.
+        one_class: Learn from good photos only, and flag as unknown a photo that has something new in it.
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
         precision: The backbone's: "auto", "float32" or "bfloat16".
 
@@ -73,6 +74,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         rejection_rate: float = 0.05,
         framing: str = "auto",
         thumbnails: bool = True,
+        one_class: bool = False,
         device: str = "auto",
         precision: str = "auto",
     ) -> None:
@@ -82,6 +84,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.rejection_rate = rejection_rate
         self.framing = framing
         self.thumbnails = thumbnails
+        self.one_class = one_class
         self.device = device
         self.precision = precision
 

@@ -47,6 +47,7 @@ class Choices(Settings):
     framing: Literal["auto", "whole", "centre"] = "auto"
     rejection_rate: float = Field(0.05, ge=0, lt=1)
     thumbnails: bool = True
+    one_class: bool = False
 
     @property
     def framings(self) -> list[str]:
@@ -63,6 +64,7 @@ class Prediction:
         probability: That class's probability, from 0 to 1.
         unknown: Whether the image looks like none of the labelled photos.
         probabilities: Every class's probability, in the order of the classifier's ``classes_``.
+        novelty: The number behind ``unknown``, from 0 up: higher is stranger. Compare it only within one classifier.
 
     Example:
         ```python
@@ -78,6 +80,7 @@ class Prediction:
     probability: float
     unknown: bool
     probabilities: np.ndarray
+    novelty: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,10 +247,10 @@ class Fitted(Draft):
     def answer(self, queries: Embeddings, rejection_rate: float) -> list[Prediction]:
         """For photos that are already embedded [Q, *F], in this classifier's framing."""
         logits, classes = self.logits(queries), self.classes
-        unknown = self.unknown(queries, logits, rejection_threshold(self.familiarities, rejection_rate))
+        novelties, threshold = self.novelty(queries, logits).tolist(), self.threshold(rejection_rate)
         return [
-            Prediction(classes[row.argmax()], float(row.max()), flag, row)
-            for row, flag in zip(logits.double().softmax(1).numpy(), unknown.tolist(), strict=True)
+            Prediction(classes[row.argmax()], float(row.max()), novelty > threshold, row, novelty)
+            for row, novelty in zip(logits.double().softmax(1).numpy(), novelties, strict=True)
         ]
 
     def logits(self, queries: Embeddings) -> Tensor:
@@ -262,14 +265,18 @@ class Fitted(Draft):
             logits = self.zero_shot.extend(logits, queries[self.zero_shot.reads].float())
         return logits[:, self.columns]
 
-    def unknown(self, queries: Embeddings, logits: Tensor, threshold: float) -> Tensor:
-        """Whether each photo [Q] is less familiar than ``threshold``. Nothing shows that for a class with no photo."""
+    def novelty(self, queries: Embeddings, logits: Tensor) -> Tensor:
+        """How strange each photo is [Q]. It is 0 where the answer is a class with no photo, as nothing can show it."""
         if not self.gallery.entries:
-            return torch.zeros_like(logits[:, 0], dtype=torch.bool)
-        unfamiliar = familiarity(self.known, queries[POOLED].float()) < threshold
+            return torch.zeros_like(logits[:, 0])
+        novelty = (1 - familiarity(self.known, queries[POOLED].float())).clamp_min(0)
         if not self.zero_shot:
-            return unfamiliar
-        return unfamiliar & (torch.tensor(self.columns)[logits.argmax(1)] < len(self.gallery.classes))
+            return novelty
+        return novelty * (torch.tensor(self.columns)[logits.argmax(1)] < len(self.gallery.classes))
+
+    def threshold(self, rejection_rate: float) -> float:
+        """The novelty above which a photo is unknown. It is infinite if none ever is."""
+        return 1 - rejection_threshold(self.familiarities, rejection_rate)
 
     @torch.no_grad()
     def embed(self, squares: Sequence[list[Tensor]]) -> Embeddings:

@@ -11,11 +11,9 @@ import torch
 from PIL import Image
 
 from fewsight.classifier.experts import experts_for
-from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.gallery import SIGNATURE
-from fewsight.classifier.likeness import familiarity
 from fewsight.core.errors import FewsightError, require_extra
 from fewsight.core.files import require_writable, write_bytes
 from fewsight.export.graph import WholeClassifier, trace
@@ -25,7 +23,7 @@ from fewsight.runtime.progress import log
 TOLERANCE = 0.02
 _MOST_BYTES = 2**31 - 2**26  # ONNX's limit for one file, less room for the graph
 _TRIALS = ((1, 301, 187), (2, 24, 40), (5, 240, 320))  # batch, height, width
-_BORDERLINE = 0.005  # of familiarity; so near the threshold, rounding may flip the flag
+_BORDERLINE = 0.005  # of novelty; so near the threshold, rounding may flip the flag
 
 
 def export_onnx(fitted: Fitted, path: Path) -> float:
@@ -100,15 +98,11 @@ def _check(whole: WholeClassifier, content: bytes) -> float:
         difference = float(np.abs(probabilities - [answer.probabilities for answer in answers]).max())
         if not difference <= TOLERANCE:
             raise _refusal(fitted, f"its probabilities would differ by {difference:.3f}, over the limit of {TOLERANCE}")
-        differs = unknown != [answer.unknown for answer in answers]
-        if differs.any() and _is_clear(whole, queries[POOLED].float())[differs].any():
+        clear = [abs(answer.novelty - whole.threshold) > _BORDERLINE for answer in answers]
+        if (unknown != [answer.unknown for answer in answers])[clear].any():
             raise _refusal(fitted, "it would flag other photos as unknown")
         largest = max(largest, difference)
     return largest
-
-
-def _is_clear(whole: WholeClassifier, pooled: torch.Tensor) -> np.ndarray:
-    return (familiarity(whole.known, pooled) - whole.threshold).abs().numpy() > _BORDERLINE
 
 
 def _trial_batches(fitted: Fitted) -> Iterator[list[Image.Image]]:

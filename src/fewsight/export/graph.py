@@ -14,7 +14,6 @@ from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.inputs import FRAMINGS
 from fewsight.classifier.labels import to_json
-from fewsight.classifier.likeness import rejection_threshold
 from fewsight.classifier.panel import embed_features
 from fewsight.core.version import __version__
 from fewsight.export.resizing import resize
@@ -34,8 +33,8 @@ class WholeClassifier(nn.Module):
         # These are computed on first use, which must come before the trace.
         self.experts, self.zero_shot = fitted.consulted, fitted.zero_shot
         self.known = fitted.known if fitted.gallery.entries else torch.empty(0)
-        # No cosine is under -2, and a file should hold no infinity.
-        self.threshold = max(-2.0, rejection_threshold(fitted.familiarities, fitted.choices.rejection_rate))
+        # A file should hold no infinity.
+        self.threshold = min(torch.finfo(torch.float32).max, fitted.threshold(fitted.choices.rejection_rate))
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         fitted, features = self.fitted, []
@@ -44,7 +43,7 @@ class WholeClassifier(nn.Module):
             features.append(source.encoder(resize(image, FRAMINGS[framing], size, interpolation)))
         queries = embed_features(self.experts, features)
         logits = fitted.logits(queries)
-        return logits.softmax(1), fitted.unknown(queries, logits, self.threshold)
+        return logits.softmax(1), fitted.novelty(queries, logits) > self.threshold
 
 
 def trace(whole: WholeClassifier) -> bytes:
