@@ -11,7 +11,7 @@ from fewsight.core.version import __version__
 
 if TYPE_CHECKING:
     from fewsight.backbones.own import register_backbone
-    from fewsight.classifier.fitted import Prediction
+    from fewsight.classifier.prediction import Prediction
     from fewsight.comparing.compare import compare
     from fewsight.comparing.result import Comparison
     from fewsight.comparing.table import Table
@@ -89,7 +89,7 @@ _HOMES = {
     "Head": "heads",
     "ImageError": "data.images",
     "Lesson": "heads",
-    "Prediction": "classifier.fitted",
+    "Prediction": "classifier.prediction",
     "Settings": "core.settings",
     "Sweep": "experiments.sweep",
     "Table": "comparing.table",

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,71 +14,30 @@ from torch import Tensor
 from fewsight.classifier.errors import NotSaved
 from fewsight.classifier.experts import experts_for
 from fewsight.classifier.experts.base import of_backbone
-from fewsight.classifier.findings import Findings
-from fewsight.classifier.first_format import migrate, misshapen
-from fewsight.classifier.fitted import Choices, Draft, Fitted
+from fewsight.classifier.fitted import Draft, Fitted
 from fewsight.classifier.gallery import Gallery, SupportPhoto
-from fewsight.classifier.labels import StoredLabel, to_json
+from fewsight.classifier.header import (
+    CLASSIFIER_FORMAT,
+    DRAFT_FORMAT,
+    AnyHeader,
+    DraftHeader,
+    Header,
+    StoredBackbone,
+    require_well_formed,
+)
+from fewsight.classifier.labels import to_json
 from fewsight.classifier.thumbnails import packed, unpacked
 from fewsight.core.errors import FewsightError
 from fewsight.core.files import require_writable
-from fewsight.core.formats import FileFormat, grouped, ungrouped
-from fewsight.core.settings import Settings
+from fewsight.core.formats import FileFormat, grouped, layout_of, ungrouped
 from fewsight.core.version import __version__
-from fewsight.data.pixel_rule import FIRST_RULE, PixelRule
 from fewsight.heads import HEADS
 from fewsight.model.encoders import Source, reopen_source
 from fewsight.model.hub import Unreachable
-from fewsight.model.untrained import Untrained
 from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 
 Groups = dict[str, dict[str, Tensor]]
-
-
-class StoredBackbone(Settings):
-    name: str
-    revision: str | None
-    embedding: int
-
-
-class DraftHeader(Settings):
-    """``photos`` are (name, label, id), in the order of the rows of the "photos" tensors.
-
-    The defaults of ``embedding`` and ``pixel_rule`` are the ways of version 1, which recorded neither.
-    ``prompts`` follow the rows of "text/vectors", and ``unlabelled`` (name, id) those of the "unlabelled" tensors.
-    """
-
-    written_by: str
-    backbone: str
-    revision: str | None
-    embedding: int = 1
-    pixel_rule: PixelRule = FIRST_RULE
-    choices: Choices
-    photos: list[tuple[str, StoredLabel, str]]
-    empty_classes: tuple[StoredLabel, ...] = ()
-    other_backbones: tuple[StoredBackbone, ...] = ()
-    descriptions: tuple[tuple[StoredLabel, str], ...] = ()
-    prompts: tuple[str, ...] = ()
-    unlabelled: tuple[tuple[str, str], ...] = ()
-
-    @property
-    def backbones(self) -> list[StoredBackbone]:
-        first = StoredBackbone(name=self.backbone, revision=self.revision, embedding=self.embedding)
-        return [first, *self.other_backbones]
-
-
-class Header(DraftHeader):
-    framing: str
-    weights: dict[str, float]
-    findings: Findings
-    untrained: Untrained | None = None
-
-
-AnyHeader = TypeVar("AnyHeader", bound=DraftHeader)
-
-CLASSIFIER_FORMAT = FileFormat("classifier", 2, Header, {1: migrate})
-DRAFT_FORMAT = FileFormat("draft", 2, DraftHeader)
 
 
 def header_of(fitted: Fitted) -> Header:
@@ -186,8 +145,7 @@ def read_findings(path: Path) -> tuple[Header, Gallery]:
 def _read(file_format: FileFormat[AnyHeader], path: Path) -> tuple[AnyHeader, Groups]:
     header, tensors = file_format.read(path)
     built_in = header.choices.head in HEADS and not HEADS.plugins_of(header.choices.head)
-    if name := misshapen(tensors, len(header.photos), own_head=not built_in):
-        raise FewsightError(f"{path}: the file is damaged: its tensor '{name}' has the wrong type or shape.")
+    require_well_formed(path, header, layout_of(tensors), own_head=not built_in)
     return header, grouped(tensors)
 
 

@@ -1,26 +1,23 @@
 """Reading classifiers of format version 1."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from fewsight.classifier.findings import contradictions_among
-from fewsight.classifier.gallery import SIGNATURE, SKETCH, SupportPhoto
 from fewsight.classifier.labels import from_json
+from fewsight.classifier.support_photo import SIGNATURE, SKETCH, SupportPhoto
+from fewsight.core.formats import Layout
 
 # The first entry that a tensor's name starts with gives the types that it may have.
 _TYPES = {
-    f"photos/{SIGNATURE}": {torch.uint8},
-    f"photos/{SKETCH}": {torch.uint8},
-    "photos/": {torch.float16},
-    "thumbnails/lengths": {torch.int64},
-    "unknown/": {torch.float32},
-    "expert.regions/photos": {torch.int64},
-    "expert.head/": {torch.float16, torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool},
-    "expert.": {torch.float16, torch.float32},
+    f"photos/{SIGNATURE}": {"uint8"},
+    f"photos/{SKETCH}": {"uint8"},
+    "photos/": {"float16"},
+    "thumbnails/lengths": {"int64"},
+    "unknown/": {"float32"},
+    "expert.regions/photos": {"int64"},
+    "expert.head/": {"float16", "float32", "float64", "int64", "uint8", "bool"},
+    "expert.": {"float16", "float32"},
 }
 
 
@@ -56,15 +53,15 @@ def _completed(findings: dict[str, Any], photos: list[Any]) -> dict[str, Any]:
     }
 
 
-def misshapen(tensors: Mapping[str, Tensor], photos: int, own_head: bool) -> str | None:
+def misshapen(layout: Layout, photos: int, own_head: bool) -> str | None:
     """The name of a tensor whose type or rows cannot be right. Version 1's checksum covers neither.
 
     A user's ``own_head`` may keep a state of any type.
     """
-    for name, tensor in tensors.items():
+    for name, (dtype, shape) in layout.items():
         types = next((types for start, types in _TYPES.items() if name.startswith(start)), None)
-        if types and tensor.dtype not in types and not (own_head and name.startswith("expert.head/")):
+        if types and dtype not in types and not (own_head and name.startswith("expert.head/")):
             return name
-        if name.startswith("photos/") and tensor.shape[:1] != (photos,):
+        if name.startswith("photos/") and shape[:1] != (photos,):
             return name
     return None

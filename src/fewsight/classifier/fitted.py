@@ -4,12 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field
 from torch import Tensor
 
 from fewsight.accel import reusing_memory
@@ -18,12 +16,13 @@ from fewsight.classifier.experts.base import POOLED, of_backbone
 from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.findings import Findings
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.inputs import FRAMINGS, Photo, squares_of
+from fewsight.classifier.header import Choices, untrained_caution
+from fewsight.classifier.inputs import Photo, squares_of
 from fewsight.classifier.labels import sorted_classes
 from fewsight.classifier.likeness import familiarity, rejection_threshold
 from fewsight.classifier.panel import Embeddings, ask_experts, embed
+from fewsight.classifier.prediction import Prediction
 from fewsight.classifier.prompts import ZeroShot, prompt_for
-from fewsight.core.settings import Settings
 from fewsight.data.images import ImageError
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 from fewsight.heads import State
@@ -33,54 +32,6 @@ from fewsight.ops.vectors import unit
 from fewsight.runtime.progress import log, track
 
 _BATCHES_DECODED_AT_ONCE = 4
-
-
-def untrained_caution(part: Untrained, backbone: str) -> str:
-    subject = backbone if part == "model" else f"The head of {backbone}"
-    return f"{subject} was never trained, so its weights are random. Use a trained model, with --head auto if in doubt."
-
-
-class Choices(Settings):
-    """What the user asked of ``fit``."""
-
-    head: str = "auto"
-    framing: Literal["auto", "whole", "centre"] = "auto"
-    rejection_rate: float = Field(0.05, ge=0, lt=1)
-    thumbnails: bool = True
-    one_class: bool = False
-
-    @property
-    def framings(self) -> list[str]:
-        """Those in which the labelled photos are embedded."""
-        return list(FRAMINGS) if self.framing == "auto" else [self.framing]
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """A classifier's answer for one image.
-
-    Attributes:
-        label: The most probable class. It is given even when the image is ``unknown``.
-        probability: That class's probability, from 0 to 1.
-        unknown: Whether the image looks like none of the labelled photos.
-        probabilities: Every class's probability, in the order of the classifier's ``classes_``.
-        novelty: The number behind ``unknown``, from 0 up: higher is stranger. Compare it only within one classifier.
-
-    Example:
-        ```python
-        (answer,) = classifier.classify(["new.jpg"])
-        if answer.unknown or answer.probability < 0.8:
-            print("Ask a person.")
-        else:
-            print(answer.label)
-        ```
-    """
-
-    label: Any
-    probability: float
-    unknown: bool
-    probabilities: np.ndarray
-    novelty: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,10 +19,11 @@ from fewsight.classifier.copies import group_copies, link_copies, links_by_class
 from fewsight.classifier.experts import Expert, experts_for
 from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.experts.names import Names
-from fewsight.classifier.findings import findings_without_photos, gather_findings
+from fewsight.classifier.findings import findings_without_photos
 from fewsight.classifier.fitted import Draft, Fitted
 from fewsight.classifier.folds import hold_out
 from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.gathering import gather_findings
 from fewsight.classifier.likeness import duplicate_groups, held_out_familiarity
 from fewsight.classifier.panel import fit_experts
 from fewsight.classifier.prompts import text_vectors_for

@@ -3,26 +3,19 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fewsight.classifier.errors import NotFound
 from fewsight.classifier.labels import sorted_classes
+from fewsight.classifier.support_photo import SIGNATURE as SIGNATURE
+from fewsight.classifier.support_photo import SKETCH as SKETCH
+from fewsight.classifier.support_photo import SupportPhoto
 from fewsight.classifier.thumbnails import Thumbnails
 from fewsight.core.errors import FewsightError, some
 from fewsight.data.text import text_key
-
-SIGNATURE, SKETCH = "signature", "sketch"
-
-
-class SupportPhoto(NamedTuple):
-    """One labelled photo. ``id`` is a digest of its pixels at the backbone's size."""
-
-    name: str
-    label: Any
-    id: str
 
 
 @dataclass(frozen=True)

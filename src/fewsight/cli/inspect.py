@@ -7,7 +7,7 @@ from fewsight.cli.options import Classifier, Json
 from fewsight.core.errors import printable
 
 if TYPE_CHECKING:
-    from fewsight.classifier.file import Header
+    from fewsight.classifier.header import Header
 
 
 def inspect(
@@ -16,9 +16,9 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Show what a classifier holds, and what fit found."""
-    from fewsight.classifier.file import read_findings
+    from fewsight.classifier.header import read_header
 
-    header, _ = read_findings(classifier)
+    header = read_header(classifier)
     if photos and not as_json:
         for name, label, digest in header.photos:
             print(digest, printable(str(label)), printable(name), sep="\t")

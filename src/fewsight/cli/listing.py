@@ -91,8 +91,8 @@ def _datasets() -> list[Row]:
 
 
 def _models() -> list[Row]:
-    from fewsight.model.sources import shipped_models
-    from fewsight.model.weights import MODEL_FORMAT
+    from fewsight.model.card import MODEL_FORMAT
+    from fewsight.model.shipped import shipped_models
 
     cards = {name: MODEL_FORMAT.read_header(path) for name, path in shipped_models().items()}
     return [

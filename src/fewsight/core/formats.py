@@ -6,19 +6,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import torch
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
+from safetensors import SafetensorError, deserialize, safe_open
 
 from fewsight.core.errors import FewsightError
 from fewsight.core.files import write_bytes, write_json
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 Header = TypeVar("Header", bound=BaseModel)
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
+Layout = dict[str, tuple[str, tuple[int, ...]]]
+"""Each tensor's type, such as "float16", and its shape."""
+
+_TYPE_LETTERS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex", "BOOL": "bool"}
 
 # What a file is and which commands take it, for when it is given to another.
 _KINDS = {
@@ -42,26 +46,34 @@ class FileFormat(Generic[Header]):
     header: type[Header]
     migrations: Mapping[int, Migration] = field(default_factory=dict)
 
-    def write(self, path: Path, header: Header, tensors: Mapping[str, Tensor]) -> None:
+    def write(self, path: Path, header: Header, tensors: Mapping[str, "Tensor"]) -> None:
+        from safetensors.torch import save  # here, so that reading a header needs no torch
+
         # safetensors takes neither channels-last tensors nor ones that share memory.
         plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
         text = json.dumps(self._stamped(header))
-        write_bytes(path, save(plain, {"fewsight": text, "crc32": _checksum(text, plain), "layout": _layout(plain)}))
+        write_bytes(path, save(plain, {"fewsight": text} | _checksums(text, layout_of(plain), _contents(plain))))
 
-    def read(self, path: Path) -> tuple[Header, dict[str, Tensor]]:
+    def read(self, path: Path) -> tuple[Header, dict[str, "Tensor"]]:
         with self._reading(path), safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             header = self._parse(path, metadata.get("fewsight", "{}"))
             # Copies, so that the file is not left mapped and can be replaced.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        found = {"crc32": _checksum(metadata["fewsight"], tensors), "layout": _layout(tensors)}
-        # The first release wrote no checksum of the layout.
-        if "crc32" not in metadata or any(metadata.get(key, value) != value for key, value in found.items()):
-            raise FewsightError(f"{path}: the file is damaged: its content does not match its checksum.")
+        _require_checksums(path, metadata, layout_of(tensors), _contents(tensors))
         return header, tensors
 
+    def verify(self, path: Path) -> tuple[Header, Layout]:
+        """Check the whole file as ``read`` does, without making tensors."""
+        header = self.read_header(path)
+        with self._reading(path), safe_open(path, "np") as file:
+            metadata, stored = file.metadata(), dict(deserialize(path.read_bytes()))
+        layout = {name: (_type_name(each["dtype"]), tuple(each["shape"])) for name, each in stored.items()}
+        _require_checksums(path, metadata, layout, {name: each["data"] for name, each in stored.items()})
+        return header, layout
+
     def read_header(self, path: Path) -> Header:
-        with self._reading(path), safe_open(path, "pt") as file:
+        with self._reading(path), safe_open(path, "np") as file:
             return self._parse(path, (file.metadata() or {}).get("fewsight", "{}"))
 
     def write_json(self, path: Path, header: Header, indent: int | None = 2) -> None:
@@ -113,12 +125,12 @@ class FileFormat(Generic[Header]):
             raise FewsightError(f"{path}: cannot be read: {error.strerror or error}.") from error
 
 
-def ungrouped(groups: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+def ungrouped(groups: Mapping[str, Mapping[str, "Tensor"]]) -> dict[str, "Tensor"]:
     """Sets of named tensors as one set, under "group/name"."""
     return {f"{group}/{name}": tensor for group, tensors in groups.items() for name, tensor in tensors.items()}
 
 
-def grouped(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+def grouped(tensors: Mapping[str, "Tensor"]) -> dict[str, dict[str, "Tensor"]]:
     groups: dict[str, dict[str, Tensor]] = {}
     for key, tensor in tensors.items():
         group, _, name = key.partition("/")
@@ -126,16 +138,33 @@ def grouped(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
     return groups
 
 
-def _layout(tensors: Mapping[str, Tensor]) -> str:
-    """A checksum of the types and shapes, since the same bytes mean other numbers under another type."""
-    described = [[name, str(tensors[name].dtype), *tensors[name].shape] for name in sorted(tensors)]
-    return f"{zlib.crc32(json.dumps(described).encode()):08x}"
+def layout_of(tensors: Mapping[str, "Tensor"]) -> Layout:
+    return {name: (str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)) for name, tensor in tensors.items()}
 
 
-def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+def _type_name(code: str) -> str:
+    """torch's name for a type of safetensors: "float16" for "F16"."""
+    letters = code.rstrip("0123456789")
+    return _TYPE_LETTERS.get(letters, letters) + code.removeprefix(letters)
+
+
+def _contents(tensors: Mapping[str, "Tensor"]) -> dict[str, Any]:
+    import torch
+
+    return {name: each.flatten().view(torch.uint8).numpy() if each.numel() else b"" for name, each in tensors.items()}
+
+
+def _require_checksums(path: Path, metadata: dict[str, str], layout: Layout, contents: Mapping[str, Any]) -> None:
+    found = _checksums(metadata["fewsight"], layout, contents)
+    # The first release wrote no checksum of the layout.
+    if "crc32" not in metadata or any(metadata.get(key, value) != value for key, value in found.items()):
+        raise FewsightError(f"{path}: the file is damaged: its content does not match its checksum.")
+
+
+def _checksums(header: str, layout: Layout, contents: Mapping[str, Any]) -> dict[str, str]:
+    """The layout has one of its own, since the same bytes mean other numbers under another type."""
     checksum = zlib.crc32(header.encode())
-    for name in sorted(tensors):
-        checksum = zlib.crc32(name.encode(), checksum)
-        if tensors[name].numel():
-            checksum = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, checksum)
-    return f"{checksum:08x}"
+    for name in sorted(contents):
+        checksum = zlib.crc32(contents[name], zlib.crc32(name.encode(), checksum))
+    described = [[name, f"torch.{dtype}", *shape] for name, (dtype, shape) in sorted(layout.items())]
+    return {"crc32": f"{checksum:08x}", "layout": f"{zlib.crc32(json.dumps(described).encode()):08x}"}

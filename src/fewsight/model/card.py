@@ -6,8 +6,11 @@ from pydantic import Field
 
 from fewsight.config.schema import Recipe
 from fewsight.config.stages import plan_stages
+from fewsight.core.formats import FileFormat
 from fewsight.core.settings import Settings
 from fewsight.data.pixel_rule import FIRST_RULE, PixelRule
+
+Untrained = Literal["model", "head"]
 
 
 class RunRecord(Settings):
@@ -111,3 +114,5 @@ class Origin(Settings):
 
 RunRecord.model_rebuild()
 ModelCard.model_rebuild()
+
+MODEL_FORMAT = FileFormat("model", 2, ModelCard)

@@ -4,13 +4,8 @@ from pathlib import Path
 
 from fewsight.core.errors import FewsightError, suggest
 from fewsight.model.network import FewShotModel
+from fewsight.model.shipped import shipped_models
 from fewsight.model.weights import MODEL_FILE, read_model
-
-_SHIPPED = Path(__file__).parent.parent / "models"
-
-
-def shipped_models() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_SHIPPED.glob("*.safetensors"))}
 
 
 def model_file(source: str | Path) -> Path:

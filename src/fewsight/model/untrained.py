@@ -1,13 +1,9 @@
 """Noticing the training that a model lacks."""
 
-from typing import Literal
-
 from fewsight.heads import Head
-from fewsight.model.card import ModelCard
+from fewsight.model.card import ModelCard, Untrained
 from fewsight.model.network import FewShotModel
 from fewsight.runtime.progress import log
-
-Untrained = Literal["model", "head"]
 
 
 def untrained_part(card: ModelCard | None, model: FewShotModel) -> Untrained | None:

@@ -7,15 +7,13 @@ from torch import Tensor, nn
 
 from fewsight.config.checking import SettingError
 from fewsight.core.errors import FewsightError, UsageError, some
-from fewsight.core.formats import FileFormat
-from fewsight.model.card import ModelCard
+from fewsight.model.card import MODEL_FORMAT, ModelCard
 from fewsight.model.network import FewShotModel
 from fewsight.model.provenance import warn_of_changed_plugins
 
 Weights = dict[str, Tensor]
 
 MODEL_FILE = "model.safetensors"
-MODEL_FORMAT = FileFormat("model", 2, ModelCard)
 _TRAINING_ONLY = "training/"  # before the names of layers that only a later run needs, such as the base classifier
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from fewsight.classifier.file import Header
 from fewsight.classifier.findings import Findings
-from fewsight.classifier.fitted import untrained_caution
+from fewsight.classifier.header import Header, untrained_caution
 from fewsight.core.errors import counted, printable, some
 
 _SHOWN = 5
