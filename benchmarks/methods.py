@@ -75,7 +75,8 @@ def main() -> None:
     parser.add_argument("--only")
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
-    methods = [row["name"] for row in json.loads(python(*FEWSIGHT, "list", "methods", "--json").output)]
+    listed = json.loads(python(*FEWSIGHT, "list", "methods", "--json").output)
+    methods = [row["name"] for row in listed if not row["needs_names"]]
 
     def row(method: str) -> dict[str, Any]:
         cells = measure(method, options.data, options.runs, options.validation, workers)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fewsight.evaluation.result import Evaluation
     from fewsight.experiments.sweep import Sweep, sweep
     from fewsight.explain.explanation import Explanation
-    from fewsight.heads import Head, Lesson, Traits, register_head
+    from fewsight.heads import ClassTexts, Head, Lesson, Traits, register_head
     from fewsight.model.importing import import_weights
     from fewsight.model.one_episode import episode_losses, score_episode
     from fewsight.model.own_loop import make_head, save_model
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from fewsight.training.watching import TrainingStep
 
 __all__ = [
+    "ClassTexts",
     "Comparison",
     "EpisodeSampler",
     "Evaluation",
@@ -79,6 +80,7 @@ __all__ = [
 
 # Imported on first use: torch takes seconds to load, and `fewsight --help` does not need it.
 _HOMES = {
+    "ClassTexts": "heads",
     "Comparison": "comparing.result",
     "EpisodeSampler": "data.sampler",
     "Evaluation": "evaluation.result",

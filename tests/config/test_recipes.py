@@ -6,8 +6,8 @@ from fewsight import FewsightError
 from fewsight.config.recipes import built_in_recipes, parse_overrides, read_recipe
 from fewsight.config.stages import stage_augment
 from fewsight.core.errors import UsageError
-from fewsight.heads import HEADS
 from fewsight.model.network import complete_recipe
+from tests.helpers.heads import TRAINABLE
 
 MINE = '[backbone]\nname = "conv4"\n\n[head]\nname = "dn4"\nneighbours = 2 # größer\n'
 
@@ -17,7 +17,7 @@ def read(source, *assignments):
 
 
 def test_every_method_has_its_two_recipes_and_every_recipe_is_named_for_its_method():
-    expected = {f"{method}-{kind}" for method in HEADS for kind in ("conv4-cpu", "paper")}
+    expected = {f"{method}-{kind}" for method in TRAINABLE for kind in ("conv4-cpu", "paper")}
     assert expected - built_in_recipes().keys() == {"mlcnqpn-paper"}  # it has no paper
     assert all(name.startswith(read(name).head.name + "-") for name in built_in_recipes())
 

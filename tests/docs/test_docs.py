@@ -65,8 +65,9 @@ def test_every_method_has_a_row_with_its_traits():
             "W": traits.needs_training,
             "P": traits.reads_pixels,
             "N": traits.most_ways,
+            "X": traits.needs_names,
         }
-        assert set(rows[name].split()) & set("TWPN") == {letter for letter, holds in declared.items() if holds}, name
+        assert set(rows[name].split()) & set("TWPNX") == {letter for letter, holds in declared.items() if holds}, name
 
 
 def test_every_command_has_a_section():

@@ -11,13 +11,13 @@ from fewsight.data.episodes import Stream, draw_episodes
 from fewsight.data.folders import list_classes
 from fewsight.evaluation import runner
 from fewsight.evaluation.statistics import mean_with_interval
-from fewsight.heads import HEADS
 from fewsight.model.network import FewShotModel
 from fewsight.runtime import memory
+from tests.helpers.heads import TRAINABLE
 from tests.helpers.runs import FEW_ROUNDS, QUICK
 
 
-@pytest.mark.parametrize("method", HEADS)
+@pytest.mark.parametrize("method", TRAINABLE)
 @torch.no_grad()
 def test_cached_and_batched_equals_direct(method, data, run, monkeypatch):
     torch.manual_seed(0)

@@ -21,6 +21,7 @@ from fewsight.experiments.views import read_boxes, regions
 from fewsight.heads import HEADS
 from fewsight.model.network import FewShotModel, complete_recipe, head_part
 from tests.helpers.commands import command, set_options
+from tests.helpers.heads import TRAINABLE
 from tests.helpers.images import pattern, write_classes
 from tests.helpers.runs import QUICK
 
@@ -144,7 +145,7 @@ def test_a_table_is_planned_run_resumed_and_shared(capsys, data, tmp_path, monke
 
 def test_the_leaderboard_has_every_method_and_shows_the_best_first(capsys, data, tmp_path):
     board = definitions()["leaderboard"]
-    assert sorted(row.method for row in board.rows) == sorted(HEADS)
+    assert sorted(row.method for row in board.rows) == TRAINABLE
     assert "no rows at this budget" in run_it(capsys, "leaderboard", data, tmp_path, "--budget", "paper").err
     few = board.model_copy(update={"rows": [row for row in board.rows if row.name in ("covamnet", "dn4", "versa")]})
     rows = Experiment(few, Request(data=data, out=tmp_path, episodes=4, overrides=TINY), "", str).run(Resources()).rows

@@ -17,9 +17,9 @@ from fewsight.backbones import BACKBONES
 from fewsight.config.recipes import read_recipe
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
-from fewsight.heads import HEADS
 from fewsight.model.network import FewShotModel, complete_recipe, with_base_classes
 from fewsight.training.objective import Objective
+from tests.helpers.heads import TRAINABLE
 from tests.helpers.runs import FEW_ROUNDS
 
 SHAPE = FeatureShape(8, 4, 4)
@@ -45,7 +45,7 @@ def images(data):
     )
 
 
-@pytest.mark.parametrize("method", sorted(HEADS))
+@pytest.mark.parametrize("method", TRAINABLE)
 def test_the_loss_is_that_of_train_on_the_same_episode(method, images):
     plain = {"data.image_size": 16, "backbone.width": 8, "augment.crop": "centre", "augment.flip": False}
     plain |= {"train.shots": 2, "train.queries": 2, "train.base_batch": 0, "head.name": method}

@@ -16,6 +16,9 @@ def make(name, side=1, channels=D, **settings):
     return HEADS[name](FeatureShape(channels, side, side), HEADS[name].Settings(**settings)).double().eval()
 
 
+TRAINABLE = sorted(name for name in HEADS if not getattr(HEADS[name].traits, "needs_names", False))
+
+
 def episode(*embedding, shots=K):
     """Support [1, N, shots, *F] and queries [1, Q, *F], loosely grouped by class."""
     random, shape = torch.Generator().manual_seed(1), embedding or (D,)

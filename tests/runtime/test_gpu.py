@@ -13,10 +13,10 @@ from torch.overrides import TorchFunctionMode
 from fewsight.config.recipes import read_recipe
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
-from fewsight.heads import HEADS
 from fewsight.model.network import FewShotModel, complete_recipe
 from fewsight.runtime.device import Runtime
 from fewsight.training.objective import Objective
+from tests.helpers.heads import TRAINABLE
 from tests.helpers.runs import QUICK
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton comes with torch's Linux wheels only")
@@ -87,7 +87,7 @@ class NoWaitingCopies(TorchFunctionMode):
 WAITING = {"boil", "deepemd", "l2f", "maml"}  # as docs/methods.md says
 
 
-@pytest.mark.parametrize("method", sorted(HEADS.keys() - WAITING))
+@pytest.mark.parametrize("method", sorted(set(TRAINABLE) - WAITING))
 def test_a_step_never_waits_for_the_device(method, data, monkeypatch):
     """Tensors on the meta device have no values, so reading one on the host is an error."""
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())

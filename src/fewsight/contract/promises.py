@@ -39,28 +39,37 @@ def _copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def any_ways_and_shots_give_finite_scores(trial: Trial) -> None:
     for ways, shots, queries in ((2, 1, 1), (trial.head.traits.most_ways or 20, 1, Q), (3, 7, Q)):
         mask = torch.ones(1, ways, shots, dtype=torch.bool)
-        scores = trial.head(trial.embed(trial.pixels(1, ways, shots)), mask, trial.embed(trial.pixels(1, queries)))
+        support, texts = trial.embed(trial.pixels(1, ways, shots)), trial.new_texts(1, ways)
+        scores = trial.run(support, mask, trial.embed(trial.pixels(1, queries)), texts)
         _require(scores.shape == (1, queries, ways), f"the scores are {list(scores.shape)}, not {[1, queries, ways]}")
         _require(scores.isfinite().all(), f"a score is NaN or infinite with {ways} ways and {shots} shots")
 
 
 @_promise
 def scores_follow_the_shots_and_the_query(trial: Trial) -> None:
+    """A head that needs names must follow those, and may ignore the shots."""
     support, mask, queries = trial.episode
-    for name, changed in (("shots", (support.flip(0), mask, queries)), ("query", (support, mask, queries.flip(0)))):
-        _require(not torch.equal(trial.head(*changed), trial.scores), f"the scores ignore the {name}")
+    changed = {"query": trial.run(support, mask, queries.flip(0))}
+    if trial.head.traits.needs_names:
+        changed["names"] = trial.run(support, mask, queries, trial.new_texts(E, N))
+    else:
+        changed["shots"] = trial.run(support.flip(0), mask, queries)
+    for name, scores in changed.items():
+        _require(not torch.equal(scores, trial.scores), f"the scores ignore the {name}")
 
 
 @_promise
 def batched_episodes_equal_single_ones(trial: Trial) -> None:
-    _close(trial.scores, torch.cat([trial.head(*(part[e : e + 1] for part in trial.episode)) for e in range(E)]))
+    support, mask, queries = trial.episode
+    singles = [trial.run(support[[e]], mask[[e]], queries[[e]], trial.texts.of([e])) for e in range(E)]
+    _close(trial.scores, torch.cat(singles))
 
 
 @_promise
 def junk_in_masked_slots_changes_nothing(trial: Trial) -> None:
     support, mask, queries = trial.episode
     for junk in (1e6, torch.nan):
-        _close(trial.head(support.index_put((~mask,), support.new_tensor(junk)), mask, queries), trial.scores)
+        _close(trial.run(support.index_put((~mask,), support.new_tensor(junk)), mask, queries), trial.scores)
 
 
 @_promise
@@ -68,13 +77,13 @@ def a_masked_slot_equals_no_slot(trial: Trial) -> None:
     support, _, queries = trial.episode
     for shots in (1, 2):
         mask = (torch.arange(K) < shots).expand(E, N, K)
-        _close(trial.head(support, mask, queries), trial.head(support[:, :, :shots], mask[:, :, :shots], queries))
+        _close(trial.run(support, mask, queries), trial.run(support[:, :, :shots], mask[:, :, :shots], queries))
 
 
 @_promise
 def only_a_transductive_head_looks_at_other_queries(trial: Trial) -> None:
     support, mask, queries = trial.episode
-    parted = torch.cat([trial.head(support, mask, part) for part in queries.split([1, Q - 1], dim=1)], 1)
+    parted = torch.cat([trial.run(support, mask, part) for part in queries.split([1, Q - 1], dim=1)], 1)
     same = torch.allclose(parted, trial.scores, rtol=_TOLERANCE, atol=_TOLERANCE)
     _require(same or trial.head.traits.transductive, "other queries change a score; declare Traits(transductive=True)")
     _require(not (same and trial.head.traits.transductive), "it is declared transductive, but is not")
@@ -83,27 +92,29 @@ def only_a_transductive_head_looks_at_other_queries(trial: Trial) -> None:
 @_promise
 def chunks_of_queries_change_nothing(trial: Trial) -> None:
     support, mask, queries = trial.episode
-    _close(score_in_chunks(trial.head, trial.head.fit(support, mask), queries, 2), trial.scores)
+    _close(score_in_chunks(trial.head, trial.fit(support, mask), queries, 2), trial.scores)
 
 
 @_promise
 def the_order_of_queries_changes_nothing(trial: Trial) -> None:
     support, mask, queries = trial.episode
-    _close(trial.head(support, mask, queries.flip(1)).flip(1), trial.scores)
+    _close(trial.run(support, mask, queries.flip(1)).flip(1), trial.scores)
 
 
 @_promise
 def the_order_of_classes_and_shots_matters_only_to_an_ordered_head(trial: Trial) -> None:
     (support, mask, queries), order = trial.episode, torch.tensor([2, 0, 3, 1])
     if not trial.head.traits.ordered:
-        _close(trial.head(support[:, order].flip(2), mask[:, order].flip(2), queries), trial.scores[..., order])
+        texts = trial.texts.of((slice(None), order))
+        _close(trial.run(support[:, order].flip(2), mask[:, order].flip(2), queries, texts), trial.scores[..., order])
 
 
 @_promise
 def a_classwise_head_ignores_other_classes(trial: Trial) -> None:
     support, mask, queries = trial.episode
     if trial.head.traits.classwise:
-        _close(trial.head(support[:, 1:3], mask[:, 1:3], queries), trial.scores[..., 1:3])
+        texts = trial.texts.of((slice(None), slice(1, 3)))
+        _close(trial.run(support[:, 1:3], mask[:, 1:3], queries, texts), trial.scores[..., 1:3])
 
 
 @_promise
@@ -116,9 +127,9 @@ def an_embedding_depends_on_its_image_alone(trial: Trial) -> None:
 def scoring_leaves_no_trace(trial: Trial) -> None:
     weights, attributes = _copied(trial.model.state_dict()), set(vars(trial.head))
     support, mask, queries = trial.episode
-    state = trial.head.fit(support, mask)
+    state = trial.fit(support, mask)
     first = trial.head.score(state, queries)
-    trial.head(support.flip(1), mask.flip(1), queries.flip(0))
+    trial.run(support.flip(1), mask.flip(1), queries.flip(0))
     _require(torch.equal(trial.head.score(state, queries), first), "scoring twice gives different answers")
     assert_close(dict(trial.model.state_dict()), weights, rtol=0, atol=0)
     _require(set(vars(trial.head)) == attributes, "the head keeps something of an episode on itself")
@@ -128,12 +139,14 @@ def scoring_leaves_no_trace(trial: Trial) -> None:
 def weights_and_state_survive_saving(trial: Trial) -> None:
     (support, mask, queries), twin = trial.episode, Trial(trial.part, seed=1)
     twin.model.load_state_dict(_copied(trial.model.state_dict()))
-    _close(twin.head.score(_copied(trial.head.fit(support, mask)), queries), trial.scores)
+    _close(twin.head.score(_copied(trial.fit(support, mask)), queries), trial.scores)
 
 
 @_promise
 def training_gives_finite_gradients(trial: Trial) -> None:
     """Also for blank images, whose descriptors have no direction. A head may learn from the ordinary batch alone."""
+    if trial.head.traits.needs_names:  # it is never trained
+        return
     for blank in (False, True):
         pixels = trial.pixels(E, N * K + Q)
         if blank:
@@ -148,10 +161,12 @@ def autocast_changes_nothing(trial: Trial) -> None:
     """The backbone may run in half precision. From the same features, the head must give the same scores."""
     support, mask, queries = trial.episode
     trial.model.float()
-    support, queries = support.bfloat16(), queries.bfloat16()
-    expected = trial.head(support.float(), mask, queries.float())
+    support, queries, texts = support.bfloat16(), queries.bfloat16(), trial.texts.to(torch.bfloat16)
+    expected = trial.run(support.float(), mask, queries.float(), texts)
     with torch.autocast("cpu", torch.bfloat16):
-        assert_close(trial.head.score(trial.head.fit(support, mask), queries), expected)
+        assert_close(trial.head.score(trial.fit(support, mask, texts), queries), expected)
+    if trial.head.traits.needs_names:
+        return
     trial.model.train()
     with torch.enable_grad():
         with torch.autocast("cpu", torch.bfloat16):

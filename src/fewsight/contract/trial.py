@@ -7,7 +7,9 @@ from torch import Tensor
 
 from fewsight.config.schema import Data, Part, Recipe
 from fewsight.core.features import Features
+from fewsight.heads import ClassTexts, State
 from fewsight.model.network import FewShotModel
+from fewsight.ops.vectors import unit
 
 E, N, K, Q = 2, 4, 3, 6
 _SIDE = 16
@@ -43,6 +45,24 @@ class Trial:
         mask[0, 1, 1:] = mask[1, 2, 0] = False
         return self.embed(self.pixels(E, N, K)), mask, self.embed(self.pixels(E, Q))
 
+    def new_texts(self, episodes: int, ways: int) -> ClassTexts:
+        return ClassTexts(unit(torch.randn(episodes, ways, self.head.shape.channels, dtype=torch.float64)), 10.0)
+
+    @cached_property
+    def texts(self) -> ClassTexts:
+        return self.new_texts(E, N)
+
+    def fit(self, support: Tensor, mask: Tensor, texts: ClassTexts | None = None) -> State:
+        """A head that needs names gets ``texts``, which by default are those of ``episode``."""
+        if self.head.traits.needs_names:
+            return self.head.fit_with_names(support, mask, (texts or self.texts).to(support.dtype))
+        return self.head.fit(support, mask)
+
+    def run(self, support: Tensor, mask: Tensor, queries: Tensor, texts: ClassTexts | None = None) -> Tensor:
+        """The head's scores, with ``texts`` as for ``fit``."""
+        names = [(texts or self.texts).to(support.dtype)] if self.head.traits.needs_names else []
+        return self.head(support, mask, queries, *names)
+
     @cached_property
     def scores(self) -> Tensor:
-        return self.head(*self.episode)
+        return self.run(*self.episode)

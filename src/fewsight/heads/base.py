@@ -3,7 +3,7 @@
 Shapes are written with E episodes, N classes, K shot slots and Q queries. F is the shape of one image's embedding.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from inspect import getattr_static, isfunction
 from math import prod
@@ -19,13 +19,24 @@ from fewsight.core.registry import Registry
 from fewsight.core.settings import Settings
 from fewsight.heads.older_style import CompleteTraits, Flag, accepts_taught
 from fewsight.heads.precision import without_autocast
+from fewsight.heads.texts import ClassTexts
 from fewsight.heads.traits import Traits
 from fewsight.ops.regions import Region, grid_regions
 
 State = dict[str, Tensor]
 HeadClass = TypeVar("HeadClass", bound="type[Head]")
 
-_FULL_PRECISION_HOOKS = ("embed", "fit", "score", "losses", "training_losses", "base_input", "base_loss")
+TEMPLATE = "a photo of {}."
+_FULL_PRECISION_HOOKS = (
+    "embed",
+    "fit",
+    "fit_with_names",
+    "score",
+    "losses",
+    "training_losses",
+    "base_input",
+    "base_loss",
+)
 
 
 class Network(Protocol):
@@ -170,7 +181,24 @@ class Head(nn.Module):
         Returns:
             Named tensors that hold all that `score` needs to know of the shots.
         """
+        if self.traits.needs_names:
+            raise FewsightError(f"{type(self).__name__} needs the text vectors of its classes' names.")
         raise NotImplementedError
+
+    def fit_with_names(self, support: Tensor, mask: Tensor, texts: ClassTexts) -> State:
+        """Override this in place of `fit`, and declare `needs_names`, to learn from the classes' names too.
+
+        Args:
+            support: As for `fit`.
+            mask: As for `fit`.
+            texts: The unit text vectors of each episode's classes [E, N, C], and the model's scale.
+        """
+        return self.fit(support, mask)
+
+    @property
+    def templates(self) -> Sequence[str]:
+        """The sentences whose mean vector stands for a class in an evaluation. `{}` marks the place of its name."""
+        return (TEMPLATE,)
 
     def score(self, state: State, queries: Tensor) -> Tensor:
         """Score queries against the classes.
@@ -185,9 +213,10 @@ class Head(nn.Module):
         raise NotImplementedError
 
     @without_autocast
-    def forward(self, support: Tensor, mask: Tensor, queries: Tensor) -> Tensor:
-        """`fit`, then `score`."""
-        return self.score(self.fit(support, mask), queries)
+    def forward(self, support: Tensor, mask: Tensor, queries: Tensor, texts: ClassTexts | None = None) -> Tensor:
+        """`fit`, or `fit_with_names` if there are `texts`; then `score`."""
+        state = self.fit(support, mask) if texts is None else self.fit_with_names(support, mask, texts)
+        return self.score(state, queries)
 
     def working_floats(self, shots: int, embedding: tuple[int, ...]) -> int:
         """About the size of `score`'s largest tensor for one query and one class. Chunks of queries are cut by it."""

@@ -34,6 +34,6 @@ def full_precision(value: Any) -> Any:
         return value.float() if value.dtype in (torch.float16, torch.bfloat16) else value
     if isinstance(value, dict):
         return {name: full_precision(item) for name, item in value.items()}
-    if is_dataclass(value) and not isinstance(value, type):  # Features and Lesson
+    if is_dataclass(value) and not isinstance(value, type):  # Features, Lesson and ClassTexts
         return replace(value, **full_precision(vars(value)))
     return value

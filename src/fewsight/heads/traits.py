@@ -21,6 +21,8 @@ class Traits:
             that was trained without it.
         trained_into_the_backbone: The method is mostly a way to train the backbone, so users are warned when they
             put its head on another one.
+        needs_names: The head learns from its classes' names, so it is fitted by `fit_with_names`, on a backbone that
+            reads text. It has no recipe.
         reads_pixels: The head runs the backbone itself, through `Head.network`, so ready features are not enough.
         reads_features: `embed` uses the backbone's output. If it does not, the backbone is not run before `embed`,
             which gets only the pixels.
@@ -47,6 +49,7 @@ class Traits:
     most_ways: int | None = None
     needs_training: bool = False
     trained_into_the_backbone: bool = False
+    needs_names: bool = False
     reads_pixels: bool = False
     reads_features: bool = True
     uses_base_classifier: bool = False

@@ -24,7 +24,7 @@ from fewsight.backbones.timm_models import TimmBackbone, timm_preprocessing, tim
 from fewsight.config.schema import Part, Preprocessing
 from fewsight.core.errors import FewsightError, UsageError
 from fewsight.model.hub import CONFIG_FILE, Unreachable, hub_folder
-from fewsight.model.network import FewShotModel, head_part
+from fewsight.model.network import FewShotModel, head_part, require_no_names
 from fewsight.model.sources import model_file
 from fewsight.model.weights import MODEL_FILE, ModelCard, load_weights, read_model
 from fewsight.runtime.device import Runtime
@@ -95,6 +95,8 @@ class Source:
             raise UsageError(f"{self.name} is a backbone without a head. Name one, such as --head protonet.")
         with torch.random.fork_rng([]):
             model = FewShotModel(self.encoder, head_part(Part(name=method), overrides)).eval()
+        if self.text_scale is None:
+            require_no_names(model.head, method, self.name)
         if model.head.traits.needs_training:
             raise FewsightError(
                 f"The head '{method}' needs trained weights, and {self.name} has none for it. "

@@ -87,6 +87,15 @@ def require_ways(head: Head, method: str, ways: int) -> None:
         )
 
 
+def require_no_names(head: Head, method: str, backbone: str = "this backbone") -> None:
+    """For a backbone that reads no text."""
+    if head.traits.needs_names:
+        raise FewsightError(
+            f"The head '{method}' needs the classes' names, and {backbone} reads no text. "
+            "Use a model that does, such as hf:google/siglip2-base-patch16-224."
+        )
+
+
 def complete_recipe(recipe: Recipe) -> Recipe:
     """Check the backbone's and head's keys, and write in their defaults so that a saved recipe stands alone."""
     parts = {}

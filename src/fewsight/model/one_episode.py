@@ -9,14 +9,20 @@ from torch import Tensor, nn
 from fewsight.core.errors import FewsightError, some
 from fewsight.core.features import Features
 from fewsight.data.sampler import class_numbers
-from fewsight.heads import Head, Lesson
+from fewsight.heads import ClassTexts, Head, Lesson
 from fewsight.heads.precision import full_precision, without_autocast
 
 Labels = Tensor | Sequence[Any]
 
 
 @without_autocast
-def score_episode(head: Head, support: Tensor | Features, support_labels: Labels, queries: Tensor | Features) -> Tensor:
+def score_episode(
+    head: Head,
+    support: Tensor | Features,
+    support_labels: Labels,
+    queries: Tensor | Features,
+    texts: ClassTexts | None = None,
+) -> Tensor:
     """Score the queries of one episode.
 
     Classes may have different numbers of shots, in any order. The result is float32 under autocast too.
@@ -27,6 +33,7 @@ def score_episode(head: Head, support: Tensor | Features, support_labels: Labels
             traits say `reads_pixels` takes the normalised images [n, 3, S, S] instead.
         support_labels: The label of each shot.
         queries: The same as `support`, for the Q queries.
+        texts: For a head whose traits say `needs_names`: the text vectors [N, C] of the labels, in sorted order.
 
     Returns:
         Logits [Q, N]. Their columns are the support's labels in sorted order.
@@ -41,7 +48,14 @@ def score_episode(head: Head, support: Tensor | Features, support_labels: Labels
     # Several heads fit by gradient descent, which inference mode would forbid.
     with torch.inference_mode(False), torch.set_grad_enabled(gradients_wanted):
         episode = _Episode(head, support, support_labels, queries)
-        return head(episode.support, episode.mask, episode.queries)[0]
+        if texts is None or not head.traits.needs_names:
+            return head(episode.support, episode.mask, episode.queries)[0]
+        expected = [len(episode.classes), head.shape.channels]
+        if list(texts.vectors.shape) != expected:
+            raise FewsightError(
+                f"Expected text vectors {expected}, one for each class, not {list(texts.vectors.shape)}."
+            )
+        return head(episode.support, episode.mask, episode.queries, texts.of(None).to(episode.support))[0]
 
 
 @without_autocast
