@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -48,7 +48,7 @@ def cached_array(
         if not _open(file, shape, dtype, size):
             for leftover in file.parent.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
-            _drop_the_oldest(file.parent.parent, _MOST_BYTES[kind] - size)
+            drop_the_oldest(file.parent.parent.glob("*/array"), _MOST_BYTES[kind] - size)
             require_disk(file.parent, size, f"The {kind}")
             with replacing(file) as partial:
                 partial.touch()
@@ -86,10 +86,10 @@ def _open(file: Path, shape: tuple[int, ...], dtype: type, size: int) -> tuple[n
     return None
 
 
-def _drop_the_oldest(folder: Path, room: int) -> None:
-    """A run that has one of these files mapped keeps it to its end."""
+def drop_the_oldest(files: Iterable[Path], room: int) -> None:
+    """Until the rest fit in ``room`` bytes. A run that has one of these files mapped keeps it to its end."""
     with suppress(OSError):  # another run may be doing the same
-        for file in sorted(folder.glob("*/array"), key=lambda file: -file.stat().st_mtime):
+        for file in sorted(files, key=lambda file: -file.stat().st_mtime):
             room -= file.stat().st_size
             if room < 0:
                 file.unlink()
