@@ -67,6 +67,20 @@ def test_predict_keeps_the_order_and_goes_on_past_bad_files(capsys, classifier_f
     assert len(table) == 5 and "class23" in table[1] and "error: " in table[2]
 
 
+def test_predict_gives_the_likeliest_classes_and_the_novelty(capsys, classifier_file, new, tmp_path):
+    stranger = write_classes(tmp_path / "strangers", [60], images=1) / "class60/00.png"
+    words = ["predict", classifier_file, new / "class21/06.png", stranger, "--format"]
+    known, strange = rows(command(capsys, *words, "jsonl", "--top", 9))
+    shares = [each["probability"] for each in known["top"]]
+    assert known["top"][0] == {"label": "class21", "probability": known["probability"]} and len(shares) == 4
+    assert shares == sorted(shares, reverse=True) and sum(shares) == pytest.approx(1)
+    assert strange["novelty"] > known["novelty"] and "top" not in rows(command(capsys, *words, "jsonl"))[0]
+    second = known["top"][1]["label"]
+    assert next(csv.DictReader(io.StringIO(command(capsys, *words, "csv", "--top", 2).out)))["label_2"] == second
+    assert f"then {second} " in command(capsys, *words, "table", "--top", 2).out
+    assert command(capsys, *words, "csv").out.startswith("path,label,probability,unknown,error\n")
+
+
 def test_the_rejection_rate_can_be_set_at_either_time(capsys, backbone, photos, tmp_path):
     strangers = write_classes(tmp_path / "strangers", range(60, 70), images=1)
     command(capsys, "fit", photos, "--out", tmp_path / "a.fewsight", "--backbone", backbone, "--rejection-rate", 0)

@@ -65,6 +65,7 @@ SaveEpisodes = Annotated[Path | None, Option(metavar="FILE.json", help="Also wri
 Replay = Annotated[Path | None, Option(metavar="FILE.json", help="Use a saved list of episodes, and draw none.")]
 THUMBNAILS_HELP = "Keep a small copy of each photo in the file, for explanations and reports."
 REJECTION_HELP = "The share of photos of known classes that may be flagged unknown, such as 0.05. 0 flags none."
+RejectionRate = Annotated[float | None, Option(help=f"{REJECTION_HELP} [default: as fitted]")]
 
 
 def check_options(schema: "type[Model]", **options: object) -> "Model":

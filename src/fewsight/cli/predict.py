@@ -1,40 +1,31 @@
-import csv
-import json
-import sys
 from collections.abc import Callable
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from fewsight.cli.options import REJECTION_HELP, Classifier, Device, Paths, Plugins, Precision, check_options
-from fewsight.core.errors import counted, printable
-from fewsight.report.cells import spreadsheet_text
+from fewsight.cli.options import Classifier, Device, Paths, Plugins, Precision, RejectionRate, check_options
+from fewsight.cli.rows import Format, FormatOption, Row, column_width, row_printer
+from fewsight.core.errors import counted
 
-Row = dict[str, Any]
+if TYPE_CHECKING:
+    from fewsight.classifier.prediction import Prediction
 
 _COLUMNS = ["path", "label", "probability", "unknown", "error"]
-_WIDEST_COLUMN = 60
-
-
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    jsonl = "jsonl"
 
 
 def predict(
     classifier: Classifier,
     paths: Paths,
-    output: Annotated[Format, Option("--format")] = Format.table,
-    rejection_rate: Annotated[float | None, Option(help=f"{REJECTION_HELP} [default: as fitted]")] = None,
+    output: FormatOption = Format.table,
+    top: Annotated[int | None, Option(min=1, metavar="K", help="Give the K likeliest classes of each photo.")] = None,
+    rejection_rate: RejectionRate = None,
     device: Device = "auto",
     precision: Precision = "auto",
     plugins: Plugins = None,
 ) -> None:
     """Classify photos. An unreadable one is reported, the rest go on, and the exit status is 1."""
     from fewsight.classifier.file import read_classifier
-    from fewsight.classifier.fitted import Choices
+    from fewsight.classifier.header import Choices
     from fewsight.classifier.inputs import loose_photos
     from fewsight.data.images import ImageError
     from fewsight.runtime.device import Runtime
@@ -43,45 +34,50 @@ def predict(
     check_options(Choices, rejection_rate=rejection_rate or 0)
     photos = loose_photos(paths)
     fitted = read_classifier(classifier, Runtime.choose(device, precision))
-    if not fitted.calibrated:
+    classes, one_class = fitted.classes, fitted.choices.one_class
+    if not (fitted.calibrated or one_class):
         log.warning(f"{classifier} could not be tested on held-out photos, so its probabilities are uncalibrated.")
-    write = _writer(output, [photo.name for photo in photos], fitted.classes)
+    write = _printer(output, [photo.name for photo in photos], classes, min(top or 1, len(classes)), one_class)
     outcomes = fitted.classify(photos, fitted.choices.rejection_rate if rejection_rate is None else rejection_rate)
     failed = 0
     for photo, outcome in zip(photos, outcomes, strict=True):
         if isinstance(outcome, ImageError):
             failed += 1
             write({"path": photo.name, "error": outcome.cause})
-        else:
-            answer = {"label": outcome.label, "probability": outcome.probability, "unknown": outcome.unknown}
-            write({"path": photo.name} | answer | {"calibrated": fitted.calibrated})
+            continue
+        row = {"path": photo.name, "label": outcome.label, "probability": outcome.probability}
+        row |= {"unknown": outcome.unknown, "novelty": outcome.novelty, "calibrated": fitted.calibrated}
+        write(row | {"top": _likeliest(outcome, classes, top)} if top else row)
     if failed:
         log.warning(f"{counted(failed, 'image')} of {len(photos)} could not be read.")
         raise Exit(1)
 
 
-def _writer(output: Format, paths: list[str], classes: list[Any]) -> Callable[[Row], object]:
-    """Print the heading, and give the function that prints a row."""
-    if output is Format.jsonl:
-        return lambda row: print(json.dumps(row))
-    if output is Format.csv:
-        print(",".join(_COLUMNS))
-        sheet = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        return lambda row: sheet.writerow(_cell(row.get(column, "")) for column in _COLUMNS)
+def _likeliest(answer: "Prediction", classes: list[Any], count: int) -> list[Row]:
+    order = (-answer.probabilities).argsort(kind="stable")[:count]
+    return [{"label": classes[number], "probability": float(answer.probabilities[number])} for number in order]
 
-    left, middle = (min(_WIDEST_COLUMN, max(5, *(len(str(text)) for text in texts))) for texts in (paths, classes))
-    print(f"{'path':{left}}  {'label':{middle}}  probability")
+
+def _printer(
+    output: Format, paths: list[str], classes: list[Any], top: int, one_class: bool
+) -> Callable[[Row], object]:
+    """With one class every probability is 1, so the novelty is shown: in the table in its place, and in CSV last."""
+    left, middle = column_width("path ", paths), column_width("label", classes)
 
     def line(row: Row) -> str:
         if "error" in row:
             return f"{row['path']:{left}}  error: {row['error']}"
-        answer = f"{row['path']:{left}}  {row['label']!s:{middle}}  {row['probability']:11.1%}"
-        return f"{answer}  unknown" if row["unknown"] else answer
+        score = f"{row['novelty']:11.3f}" if one_class else f"{row['probability']:11.1%}"
+        words = [f"{row['path']:{left}}", f"{row['label']!s:{middle}}", score]
+        if others := row.get("top", [])[1:]:
+            words.append("then " + ", ".join(f"{each['label']} {each['probability']:.1%}" for each in others))
+        return "  ".join([*words, "unknown"] if row["unknown"] else words)
 
-    return lambda row: print(printable(line(row)))
+    def flat(row: Row) -> Row:
+        ranked = enumerate(row.get("top", []), start=1)
+        return row | {f"{key}_{rank}": value for rank, each in ranked for key, value in each.items()}
 
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return spreadsheet_text(value) if isinstance(value, str) else value
+    runners_up = [f"{key}_{rank}" for rank in range(2, top + 1) for key in ("label", "probability")]
+    heading = f"{'path':{left}}  {'label':{middle}}  {'novelty' if one_class else 'probability':>11}"
+    write = row_printer(output, [*_COLUMNS, *(["novelty"] if one_class else runners_up)], heading, line)
+    return (lambda row: write(flat(row))) if output is Format.csv else write

@@ -1,8 +1,25 @@
 """Users' text in CSV files."""
 
+import csv
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TextIO
+
 _FORMULA_STARTS = tuple("=+-@＝＋－＠\t\r\n")
 
 
 def spreadsheet_text(text: str) -> str:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+
+
+def sheet_writer(file: TextIO, columns: Sequence[str]) -> Callable[[Mapping[str, Any]], object]:
+    """Write the header, and give the function that writes a row. All text is quoted, and a missing cell is empty."""
+    file.write(",".join(columns) + "\n")
+    sheet = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    return lambda row: sheet.writerow(_cell(row.get(column, "")) for column in columns)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return spreadsheet_text(value) if isinstance(value, str) else value
