@@ -1,20 +1,22 @@
 """The core behind the commands, the server and ``FewShotClassifier``: a classifier, its edits and its file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 from typing import Self
 
 from fewsight.classifier.copies import with_sketches
 from fewsight.classifier.edits import AddPhotos, AddUnlabelled, Describe, Edit
+from fewsight.classifier.edits.wording import describe_placing
 from fewsight.classifier.errors import Conflict, NotSaved
 from fewsight.classifier.file import fingerprint, locked, read_classifier, read_classifier_or_draft, write_classifier
 from fewsight.classifier.fitted import Choices, Draft, Fitted
 from fewsight.classifier.fitting import check_draft, check_labels, refit
 from fewsight.classifier.history import Change, forget_change, recall_change, remember_change
 from fewsight.classifier.labels import resolve_labels
+from fewsight.classifier.snapshot import History, Snapshot
 from fewsight.core.errors import FewsightError, printable
 from fewsight.model.encoders import open_source
 from fewsight.runtime.device import Runtime
@@ -23,21 +25,6 @@ from fewsight.runtime.progress import log
 _MOST_UNDOS = 50
 _NO_DESCRIPTIONS, _NO_UNLABELLED = Describe(), AddUnlabelled()
 _IN_MEMORY = RLock()  # for classifiers that have no file to lock; a lock of their own could not be pickled
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A classifier at one moment, with the changes that can be undone. It never changes, so any thread may read it."""
-
-    classifier: Draft
-    revision: int = 0
-    changes: tuple[Change, ...] = ()
-
-    @property
-    def fitted(self) -> Fitted:
-        if not isinstance(self.classifier, Fitted):
-            raise Conflict("There is no classifier yet: at least two classes need a photo each.")
-        return self.classifier
 
 
 def empty_draft(backbones: Sequence[str], choices: Choices, runtime: Runtime) -> Draft:
@@ -64,7 +51,7 @@ def fit_classifier(
     for edit in (photos, describe, unlabelled):
         draft, _ = edit.apply(draft)
     check_draft(draft)  # unreadable photos may have been skipped
-    fitted = Snapshot(refit(draft, empty)).fitted
+    fitted = Snapshot.first(refit(draft, empty)).fitted
     fitted.warn_if_untrained()
     return fitted
 
@@ -91,7 +78,7 @@ class Editor:
     def __init__(
         self, classifier: Draft, path: Path | None = None, *, allow_drafts: bool = False, remember: bool = False
     ) -> None:
-        self.now = Snapshot(classifier)
+        self.now = Snapshot.first(classifier)
         self.path, self.allow_drafts, self.remember = path, allow_drafts, remember
         self._fingerprint: str | None = None
 
@@ -113,40 +100,85 @@ class Editor:
         if self.path and self.stale:
             seen, sources = fingerprint(self.path), self.now.classifier.sources
             read = read_classifier_or_draft if self.allow_drafts else read_classifier
-            self.now = Snapshot(read(self.path, sources[0].encoder.runtime, sources), self.now.revision + 1)
+            history = History(end="Another program has changed the file, so earlier changes cannot be undone.")
+            self.now = self.now.followed_by(read(self.path, sources[0].encoder.runtime, sources), history)
             self._fingerprint = seen
         return self.now
 
     def edit(self, edits: Sequence[Edit]) -> Snapshot:
         """Apply the edits in order, as one change, and fit again if that is needed."""
+        return self.edit_as_planned(lambda _: edits)
+
+    def edit_as_planned(self, plan: Callable[[Snapshot], Sequence[Edit]], continuing: int | None = None) -> Snapshot:
+        """The same for edits that depend on the classifier, which cannot change between the plan and the edits.
+
+        Photos that come in batches are undone together: if the revision ``continuing`` is still the latest, the edits
+        join the change that led to it. Both must only add photos.
+        """
         with self._locked() as now:
             draft = start = replace(now.classifier.as_draft(), gallery=with_sketches(now.classifier.gallery))
             descriptions = []
-            for edit in edits:
+            for edit in plan(now):
                 draft, description = edit.apply(draft)
                 if description:
                     descriptions.append(description)
-            if descriptions:
-                change = Change.between(start, draft, ", then ".join(descriptions))
-                self._commit(draft, (*now.changes, change)[-_MOST_UNDOS:])
-                if self.path and self.remember:
-                    _try_to_remember(self.path, change)
+            if not descriptions:
+                return now
+            description, done, end = ", then ".join(descriptions), now.history.done, now.history.end
+            if continuing == now.revision and done:
+                start, done = done[-1].revert(start), done[:-1]
+                description = describe_placing(start.gallery, draft.gallery) or description
+            if len(done) == _MOST_UNDOS:
+                done, end = done[1:], f"Only the last {_MOST_UNDOS} changes can be undone."
+            change = Change.between(start, draft, description)
+            self._commit(draft, History(done=(*done, change), end=end))
+            if self.path and self.remember:
+                _try_to_remember(self.path, change)
             return self.now
 
     def undo(self, revision: int | None = None) -> Snapshot:
         """Undo the last change; with a ``revision``, only if that is still the latest."""
         with self._locked() as now:
-            if revision not in (None, now.revision):
-                raise Conflict("The classifier has changed since you last saw it, so nothing was undone.")
-            change = now.changes[-1] if now.changes else None
+            now.require_revision(revision, "undone")
+            history = now.history
+            change = history.done[-1] if history.done else None
             if self.path and self.remember:
                 change = change or recall_change(self.path)
             if change is None:
-                raise Conflict("There is nothing to undo.")
-            self._commit(change.revert(now.classifier.as_draft()), now.changes[:-1])
+                raise Conflict("There is nothing to undo." + ("" if self.remember else f" {history.end}"))
+            draft, opposite = change.reversal(now.classifier.as_draft())
+            self._commit(draft, replace(history, done=history.done[:-1], undone=(*history.undone, opposite)))
             if self.path and self.remember:
                 forget_change(self.path)
             log.info(printable(f"Undone: {change.description}."))
+            return self.now
+
+    def redo(self, revision: int | None = None) -> Snapshot:
+        """Make the last undone change again. Only changes to classes and their labelled photos can be redone."""
+        with self._locked() as now:
+            now.require_revision(revision, "redone")
+            history = now.history
+            if not history.undone:
+                raise Conflict("There is nothing to redo.")
+            draft, opposite = history.undone[-1].reversal(now.classifier.as_draft())
+            self._commit(draft, replace(history, done=(*history.done, opposite), undone=history.undone[:-1]))
+            return self.now
+
+    def change_backbones(self, backbones: Sequence[str], runtime: Runtime) -> Snapshot:
+        """Keep the classes, and take other backbones. Photos would have to be embedded again, so there may be none."""
+        with self._locked() as now:
+            old = now.classifier.as_draft()
+            if [source.name for source in old.sources] == list(backbones):
+                return now
+            if old.gallery.entries or old.unlabelled.entries:
+                raise Conflict(
+                    "The backbone can be changed only while there are no photos, since the classifier does not keep "
+                    "the images. Start a new classifier, and add them there."
+                )
+            draft = replace(old, sources=empty_draft(backbones, old.choices, runtime).sources, text_vectors={})
+            if draft.descriptions and draft.text_reader is None:
+                raise Conflict("That backbone cannot read text. Remove the classes' descriptions first.")
+            self._commit(draft, History(end="The backbone has been changed, so earlier changes cannot be undone."))
             return self.now
 
     @contextmanager
@@ -154,17 +186,19 @@ class Editor:
         with locked(self.path) if self.path else _IN_MEMORY:
             yield self.refresh()
 
-    def _commit(self, draft: Draft, changes: tuple[Change, ...]) -> None:
+    def _commit(self, draft: Draft, history: History) -> None:
         if not self.allow_drafts:
             check_draft(draft)
-        classifier = refit(draft, self.now.classifier)
+        previous = self.now.classifier
+        same_backbones = [source.name for source in draft.sources] == [source.name for source in previous.sources]
+        classifier = refit(draft, previous if same_backbones else draft)
         if self.path:
             try:
                 write_classifier(self.path, classifier)
             except FewsightError as error:
                 raise NotSaved(f"The change was not made. {error}") from error
             self._fingerprint = fingerprint(self.path)
-        self.now = Snapshot(classifier, self.now.revision + 1, changes)
+        self.now = self.now.followed_by(classifier, history)
 
 
 def _try_to_remember(path: Path, change: Change) -> None:

@@ -56,6 +56,11 @@ class Change:
         )
         return cls(description, earlier, lost)
 
+    def reversal(self, draft: Draft) -> tuple[Draft, Self]:
+        """The draft without this change, and the change that takes that back."""
+        reverted = self.revert(draft)
+        return reverted, self.between(draft, reverted, self.description)
+
     def revert(self, draft: Draft) -> Draft:
         earlier, lost_ids = self.earlier, {entry.id for entry in self.lost.entries}
         entries = [SupportPhoto(*photo) for photo in earlier.photos]

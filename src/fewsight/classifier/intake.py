@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,18 +22,34 @@ from fewsight.classifier.panel import Embeddings, embed
 from fewsight.classifier.thumbnails import Thumbnails, make_thumbnail
 from fewsight.core.errors import UsageError, printable
 from fewsight.data.images import ImageError, all_readable
+from fewsight.data.pixel_rule import PixelRule
 from fewsight.runtime.progress import log, track
 
 _SIGNATURE_SIDE = 16
 _MOST_BYTES_KEPT = 2**28  # photos past this are decoded a second time
 
 
+class Intake(NamedTuple):
+    """The readable photos, an outcome for each photo that was given, and the rule by which they were decoded."""
+
+    gallery: Gallery
+    outcomes: Sequence[SupportPhoto | ImageError]
+    pixel_rule: PixelRule
+
+
+def take_in(
+    draft: Draft, photos: Sequence[Photo], labels: Sequence[Any], known: Gallery, skip_unreadable: bool = False
+) -> Intake:
+    """All photos are read before any is embedded, and none that is ``known`` is embedded again."""
+    experts = experts_for(draft.choices.head, draft.sources)
+    return _intake(_Reader(photos, draft, draft.choices.thumbnails), labels, experts, known, skip_unreadable)
+
+
 def embed_photos(
     draft: Draft, photos: Sequence[Photo], labels: Sequence[Any], skip_unreadable: bool = False
 ) -> Gallery:
-    """A gallery of the photos. All are read before any is embedded, and none that the draft has is embedded again."""
-    experts = experts_for(draft.choices.head, draft.sources)
-    return _gallery(_Reader(photos, draft, draft.choices.thumbnails), labels, experts, draft.gallery, skip_unreadable)
+    """A gallery of the photos, as the draft would keep them."""
+    return take_in(draft, photos, labels, draft.gallery, skip_unreadable).gallery
 
 
 def embed_unlabelled(draft: Draft, photos: Sequence[Photo], skip_unreadable: bool = False) -> Gallery:
@@ -41,16 +57,17 @@ def embed_unlabelled(draft: Draft, photos: Sequence[Photo], skip_unreadable: boo
     experts = [expert for expert in experts_for(draft.choices.head, draft.sources) if expert.learns_from_unlabelled]
     if not experts:
         raise UsageError(f"The head '{draft.choices.head}' cannot learn from unlabelled photos. Use the head 'auto'.")
-    gallery = _gallery(_Reader(photos, draft, False), [None] * len(photos), experts, draft.unlabelled, skip_unreadable)
+    reader = _Reader(photos, draft, False)
+    gallery = _intake(reader, [None] * len(photos), experts, draft.unlabelled, skip_unreadable).gallery
     return replace(
         gallery, tensors={key: value for key, value in gallery.tensors.items() if key not in (SIGNATURE, SKETCH)}
     )
 
 
 @torch.no_grad()
-def _gallery(
+def _intake(
     reader: "_Reader", labels: Sequence[Any], experts: list[Expert], known: Gallery, skip_unreadable: bool
-) -> Gallery:
+) -> Intake:
     outcomes = reader.identify(labels)
     entries = _skipping_unreadable(outcomes) if skip_unreadable else all_readable(outcomes)
     known_ids = {entry.id for entry in known.entries}
@@ -70,7 +87,7 @@ def _gallery(
         }
         tensors |= _embed_all(reader, experts, rows, counts)
         embedded = embedded.joined(Gallery(fresh, tensors))
-    return replace(embedded.rebuilt(entries), thumbnails=reader.thumbnails)
+    return Intake(replace(embedded.rebuilt(entries), thumbnails=reader.thumbnails), outcomes, reader.draft.pixel_rule)
 
 
 def _skipping_unreadable(outcomes: list[SupportPhoto | ImageError]) -> list[SupportPhoto]:

@@ -8,10 +8,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, File, Form, Query, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
 
-from fewsight.classifier.editor import Editor, Snapshot
+from fewsight.classifier.editor import Editor
 from fewsight.classifier.edits import AddClass, AddPhotos, Edit, MovePhotos, RemoveClass, RemovePhotos, RenameClass
 from fewsight.classifier.inputs import Photo
 from fewsight.classifier.labels import Typed, find_class
+from fewsight.classifier.snapshot import Snapshot
 from fewsight.core.errors import FewsightError, printable
 from fewsight.data.images import ImageError, all_readable
 from fewsight.explain.explain import explain_photo

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from fewsight.classifier.editor import Snapshot
 from fewsight.classifier.fitted import Fitted, Prediction
+from fewsight.classifier.snapshot import Snapshot
 from fewsight.classifier.thumbnails import shrunk
 from fewsight.core.errors import printable
 from fewsight.explain.drawing import overlay
@@ -80,7 +80,7 @@ class State(BaseModel):
             interval=findings.interval if findings else None,
             untested=list(map(str, findings.untested)) if findings else [],
             fixed_camera=list(map(str, findings.fixed_camera)) if findings else [],
-            undo=printable(now.changes[-1].description) if now.changes else None,
+            undo=printable(now.history.done[-1].description) if now.history.done else None,
         )
 
 
