@@ -18,6 +18,7 @@ from torch.testing import assert_close
 
 import fewsight
 from fewsight import FewShotClassifier, FewsightError
+from fewsight.backbones.hugging_face import HuggingFaceBackbone
 from fewsight.backbones.processors import measure_processor, read_processor
 from fewsight.data.images import to_square
 from fewsight.model.encoders import open_source, reopen_source
@@ -74,9 +75,10 @@ def test_each_family_gets_its_processors_pixels_and_gives_its_own_vector(tmp_pat
     output = getattr(network, "get_image_features", network)(**inputs)
     expected = output.get("image_embeds", output.get("pooler_output"))
     source, given = open_source(tmp_path), {}
-    source.encoder.backbone.tower.register_forward_pre_hook(
-        lambda _, __, kwargs: given.update(kwargs), with_kwargs=True
-    )
+    if isinstance(backbone := source.encoder.backbone, HuggingFaceBackbone):
+        backbone.tower.register_forward_pre_hook(lambda _, __, kwargs: given.update(kwargs), with_kwargs=True)
+    else:
+        backbone.register_forward_pre_hook(lambda _, inputs: given.update(pixel_values=inputs[0]))
     pooled = features_of(source, photo).pooled
     assert (given["pixel_values"] - inputs.pixel_values).abs().mean() < 0.01 * inputs.pixel_values.std()
     assert (pooled - expected).norm() <= 0.02 * expected.norm()

@@ -47,7 +47,6 @@ class HuggingFaceBackbone(Pretrained):
 
     @property
     def text_scale(self) -> float | None:
-        """What the model multiplies the cosine of an image and a text by; None if it was not trained with text."""
         paired = (
             self.own_pooling and hasattr(self.network, "get_text_features") and hasattr(self.network, "logit_scale")
         )

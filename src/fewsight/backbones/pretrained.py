@@ -11,7 +11,7 @@ EARLIER_DEPTH = 0.75
 
 
 class Pretrained(Backbone):
-    """A frozen network from another library."""
+    """A frozen network whose weights come in another library's format."""
 
     pretrained = True
 
@@ -19,6 +19,11 @@ class Pretrained(Backbone):
         super().__init__(self.Settings())
         self.network = network.eval().requires_grad_(False)
         self._shapes: dict[int, FeatureShape] = {}
+
+    @property
+    def text_scale(self) -> float | None:
+        """What the model multiplies the cosine of an image and a text by; None if it was not trained with text."""
+        return None
 
     def output_shape(self, image_size: int) -> FeatureShape:
         if image_size not in self._shapes:

@@ -15,6 +15,18 @@ from fewsight.config.schema import Preprocessing
 _CARD_SIDE = 1024
 _RAMP_TOP = 173  # not 255, whose steps at 256 px would all round to one level, and so misstate the crop
 _TOLERANCE = 2  # in grey levels
+_STEPS = {"do_normalize": True, "do_rescale": True, "do_resize": True, "rescale_factor": 1 / 255}
+RECOMMENDED_PROCESSORS = {
+    "dinov2": _STEPS
+    | {"image_processor_type": "BitImageProcessor", "do_convert_rgb": True, "resample": 3}
+    | {"size": {"shortest_edge": 256}, "do_center_crop": True, "crop_size": {"height": 224, "width": 224}}
+    | {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]},
+    "siglip": _STEPS
+    | {"image_processor_type": "SiglipImageProcessor", "do_convert_rgb": None, "resample": 2}
+    | {"size": {"height": 224, "width": 224}, "processor_class": "SiglipProcessor"}
+    | {"image_mean": [0.5] * 3, "image_std": [0.5] * 3},
+}
+"""Reading these gives what measuring them does, and spares the seconds that importing the library takes."""
 
 
 class ModelInput(NamedTuple):
@@ -24,8 +36,9 @@ class ModelInput(NamedTuple):
     bgr: bool = False
 
 
-def names_a_processor(settings: dict[str, Any]) -> bool:
-    return "image_processor_type" in settings or "feature_extractor_type" in settings
+def needs_measuring(settings: dict[str, Any], model_type: str) -> bool:
+    named = "image_processor_type" in settings or "feature_extractor_type" in settings
+    return named and settings != RECOMMENDED_PROCESSORS.get(model_type)
 
 
 def measure_processor(folder: Path) -> ModelInput:

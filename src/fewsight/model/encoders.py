@@ -18,9 +18,11 @@ from torch import Tensor
 from fewsight.backbones.base import Backbone
 from fewsight.backbones.encoder import Encoder
 from fewsight.backbones.hugging_face import TEXT_TOWER, HuggingFaceBackbone, UnpooledBackbone
-from fewsight.backbones.processors import measure_processor, names_a_processor, read_processor
+from fewsight.backbones.pretrained import Pretrained
+from fewsight.backbones.processors import measure_processor, needs_measuring, read_processor
 from fewsight.backbones.text import embed_texts
 from fewsight.backbones.timm_models import TimmBackbone, timm_preprocessing, timm_repository
+from fewsight.backbones.vit_files import open_vit
 from fewsight.config.schema import Part, Preprocessing
 from fewsight.core.errors import FewsightError, UsageError
 from fewsight.model.hub import CONFIG_FILE, Unreachable, hub_folder
@@ -61,7 +63,7 @@ class Source:
         """What the model multiplies the cosine of an image and a text by; None if it cannot read text."""
         backbone = self.encoder.backbone
         has_text_tower = self.revision is not None or _TEXT_FOLDER in self.files
-        return backbone.text_scale if has_text_tower and isinstance(backbone, HuggingFaceBackbone) else None
+        return backbone.text_scale if has_text_tower and isinstance(backbone, Pretrained) else None
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors [T, C] to compare with pooled ones, from the text tower on the hub or in the model's folder."""
@@ -136,7 +138,7 @@ def open_source(name: str | Path) -> Source:
     if not (path / MODEL_FILE).is_file():
         raise FewsightError(f"{path}: the folder has no {MODEL_FILE}. Pickled weights are never opened.")
     encoder = _pretrained(path, f"{path}{suffix}", EMBEDDING)
-    if isinstance(encoder.backbone, HuggingFaceBackbone) and not _processor_settings(path):
+    if not isinstance(encoder.backbone, TimmBackbone) and not _processor_settings(path):
         log.warning(
             f"{path}: the folder has no {_IMAGE_PROCESSOR_FILE}, so images are prepared as for ImageNet, at 224 px. "
             "If the model expects otherwise, save its image processor there."
@@ -207,13 +209,15 @@ def _pretrained(folder: Path, name: str, embedding: int) -> Encoder:
 def _build(folder: Path, config: dict[str, Any], embedding: int) -> tuple[Backbone, Preprocessing]:
     if "pretrained_cfg" in config:
         return TimmBackbone(folder, config), timm_preprocessing(config)
+    kind = config["model_type"]
     if embedding == 1:
-        expected = read_processor(_read_json(folder / _IMAGE_PROCESSOR_FILE), config["model_type"])
-        return UnpooledBackbone(folder, config), expected.preprocessing
+        expected = read_processor(_read_json(folder / _IMAGE_PROCESSOR_FILE), kind)
+        own = open_vit(folder / MODEL_FILE, config) if kind == "dinov2" else None  # which has no pooling to ignore
+        return own or UnpooledBackbone(folder, config), expected.preprocessing
     settings = _processor_settings(folder)
-    known = names_a_processor(settings)
-    expected = measure_processor(folder) if known else read_processor(settings, config["model_type"])
-    return HuggingFaceBackbone(folder, config, expected.bgr), expected.preprocessing
+    expected = measure_processor(folder) if needs_measuring(settings, kind) else read_processor(settings, kind)
+    own = None if expected.bgr else open_vit(folder / MODEL_FILE, config)
+    return own or HuggingFaceBackbone(folder, config, expected.bgr), expected.preprocessing
 
 
 @contextmanager
