@@ -9,5 +9,6 @@ from fewsight.accel.applying import accelerated
 from fewsight.accel.folding import fold_batch_norm
 from fewsight.accel.search import fused_search
 from fewsight.accel.switch import enabled, without
+from fewsight.accel.waiting import sharing_cores
 
-__all__ = ["accelerated", "enabled", "fold_batch_norm", "fused_search", "reusing_memory", "without"]
+__all__ = ["accelerated", "enabled", "fold_batch_norm", "fused_search", "reusing_memory", "sharing_cores", "without"]

@@ -1,7 +1,9 @@
 """Compiling Numba kernels, and running them on tensors on torch's number of threads."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-_MULTIPLY_ADDS_PER_JOB = 2**26  # about a millisecond: enough to pay for a thread
+_MULTIPLY_ADDS_PER_JOB = 2**24  # about half a millisecond: enough to pay for waking a thread
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -38,13 +40,29 @@ def arrays(*tensors: Tensor) -> list[np.ndarray]:
 def share_out(kernel: Callable[..., None], arguments: Sequence[Any], items: int, cost: int, multiple: int = 1) -> None:
     """Call ``kernel(*arguments, start, stop)`` over ranges of items, each worth ``cost`` multiply-adds.
 
-    Plain threads rather than Numba's pool, which brings a second OpenMP runtime into torch's process.
+    Each thread, this one too, takes the next range when it is free. So one that has lost its core to another process
+    holds up no more than the range that it has begun.
     """
     threads = torch.get_num_threads()
     least = max(_MULTIPLY_ADDS_PER_JOB // max(1, cost), items // (16 * threads))
     size = multiple * (least // multiple + 1)
-    if threads == 1 or items <= 2 * size:
+    if threads == 1 or items <= size:
         kernel(*arguments, 0, items)
         return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda start: kernel(*arguments, start, min(start + size, items)), range(0, items, size)))
+    starts = iter(range(0, items, size))
+
+    def work() -> None:
+        for start in starts:
+            kernel(*arguments, start, min(start + size, items))
+
+    others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    work()
+    for other in others:
+        if not other.cancel():
+            other.result()
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Plain threads, since Numba's pool brings a second OpenMP runtime. A forked process needs its own."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fewsight-kernel")

@@ -100,7 +100,7 @@ def _distinct(keys: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
     # Each pick is a rank among the numbers still free at its turn; step over those taken earlier.
     for turn in reversed(range(count - 1)):
         later = picks[turn + 1 :]
-        np.add(later, 1, out=later, where=later >= picks[turn])
+        later += later >= picks[turn]  # several times quicker than a masked addition
     return np.ascontiguousarray(np.moveaxis(picks, 0, -1))
 
 

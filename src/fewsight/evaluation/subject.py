@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from fewsight.accel import reusing_memory
+from fewsight.accel import reusing_memory, sharing_cores
 from fewsight.data.decoded import decode_classes
 from fewsight.data.episodes import Episodes
 from fewsight.data.folders import ClassFiles
@@ -78,7 +78,7 @@ class Subject:
         ranks.require_agreement([images.fingerprint, protocol], "images and episodes")
         network.run_on(runtime)
         trained_here = card if card and card.run.made_by == "train" else None
-        with reusing_memory():
+        with reusing_memory(), sharing_cores():
             answers = predict_episodes(network, images, episodes, keep=True)
         return summarise(
             answers,

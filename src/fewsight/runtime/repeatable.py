@@ -27,3 +27,11 @@ def repeatable(device: torch.device, threads: int) -> Iterator[None]:
         torch.set_num_threads(threads_earlier)
         if cuda:
             torch.use_deterministic_algorithms(strict_earlier, warn_only=warn_earlier)
+
+
+def seed_generators(device: torch.device, seed: int) -> None:
+    """On the CPU, only its own generator: seeding the devices that are not in use takes a millisecond."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)

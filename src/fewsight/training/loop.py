@@ -19,6 +19,7 @@ from fewsight.model.card import RunRecord
 from fewsight.model.weights import Weights, load_weights
 from fewsight.runtime import ranks
 from fewsight.runtime.progress import log, track
+from fewsight.runtime.repeatable import seed_generators
 from fewsight.training.averaging import Average, copied_weights
 from fewsight.training.objective import Objective
 from fewsight.training.optimizer import build_optimizer, learning_rate, optimizer_tensors, restore_optimizer
@@ -124,7 +125,7 @@ class Trainer:
     def _step(self) -> None:
         step = self.progress.step
         stage, steps, settings = span = self.objective.span(step)
-        torch.manual_seed(step_seed(self.record.seed, self.record.earlier_steps + step))
+        seed_generators(self.objective.model.device, step_seed(self.record.seed, self.record.earlier_steps + step))
         if step == steps.start:
             self.objective.begin(span)
         if step in (0, steps.start):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from fewsight.accel import reusing_memory
+from fewsight.accel import reusing_memory, sharing_cores
 from fewsight.config.schema import Recipe
 from fewsight.core.errors import UsageError, counted, require_extra
 from fewsight.data.decoded import ImageSet
@@ -163,7 +163,7 @@ def train(
     del trial
 
     threads = record.threads if record.processes == ranks.world_size() else torch.get_num_threads()
-    with repeatable(runtime.device, threads), reusing_memory(), ExitStack() as held:
+    with repeatable(runtime.device, threads), reusing_memory(), sharing_cores(), ExitStack() as held:
         objective = _objective(record, images["train"], runtime, needs_first_weights)
         if start:
             start.load_into(objective, record.origins[-1])
