@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from fewsight.accel import reusing_memory
+from fewsight.classifier.cache import Embed, cached, source_identity
 from fewsight.classifier.experts import Expert, text_reader
 from fewsight.classifier.experts.base import POOLED, of_backbone
 from fewsight.classifier.experts.named_head import NamedHead
@@ -23,12 +26,14 @@ from fewsight.classifier.likeness import familiarity, rejection_threshold
 from fewsight.classifier.panel import Embeddings, ask_experts, embed
 from fewsight.classifier.prediction import Prediction
 from fewsight.classifier.prompts import ZeroShot, prompt_for
+from fewsight.core.version import __version__
 from fewsight.data.images import ImageError
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 from fewsight.heads import State
 from fewsight.model.encoders import Source
 from fewsight.model.untrained import Untrained, untrained_part
 from fewsight.ops.vectors import unit
+from fewsight.runtime.cache import short_digest
 from fewsight.runtime.progress import log, track
 
 _BATCHES_DECODED_AT_ONCE = 4
@@ -178,21 +183,31 @@ class Fitted(Draft):
         """The experts that have a say in the answer or in the shortlist."""
         return [expert for expert in self.experts if self.weights[expert.name] or expert.weight]
 
-    def classify(self, photos: Sequence[Photo], rejection_rate: float) -> Iterator[Prediction | ImageError]:
-        """One outcome for each photo, in order, a block at a time."""
+    def classify(
+        self, photos: Sequence[Photo], rejection_rate: float, cache: bool = False
+    ) -> Iterator[Prediction | ImageError]:
+        """One outcome for each photo, in order, a block at a time. With ``cache``, files are embedded only once."""
+        return (outcome for outcome, _ in self.classify_and_embed(photos, rejection_rate, cache))
+
+    def classify_and_embed(
+        self, photos: Sequence[Photo], rejection_rate: float, cache: bool = False
+    ) -> Iterator[tuple[Prediction | ImageError, Embeddings]]:
+        """The same, each with the photo's embeddings [*F], of which an unreadable photo has none."""
         block = _BATCHES_DECODED_AT_ONCE * self.source.encoder.batch_size
         # Decoding and the network take turns: side by side they would fight over the same cores.
-        with (
-            ThreadPoolExecutor(torch.get_num_threads()) as pool,
-            reusing_memory(),
-            track("Classifying", len(photos)) as advance,
-        ):
+        with ExitStack() as stack:
+            pool = stack.enter_context(ThreadPoolExecutor(torch.get_num_threads()))
+            embed_each: Embed = partial(self._embed_each, pool)
+            if cache:
+                embed_each = stack.enter_context(cached(embed_each, self._embedding_identity()))
+            stack.enter_context(reusing_memory())
+            advance = stack.enter_context(track("Classifying", len(photos)))
             for start in range(0, len(photos), block):
-                decoded = list(pool.map(self._decode, photos[start : start + block]))
-                squares = [outcome for outcome in decoded if not isinstance(outcome, ImageError)]
-                answers = iter(self.answer(self.embed(squares), rejection_rate) if squares else [])
-                yield from [outcome if isinstance(outcome, ImageError) else next(answers) for outcome in decoded]
-                advance(len(decoded))
+                outcomes = embed_each(photos[start : start + block])
+                read = [outcome for outcome in outcomes if not isinstance(outcome, ImageError)]
+                answers = iter(self.answer(default_collate(read), rejection_rate) if read else [])
+                yield from [(each, {}) if isinstance(each, ImageError) else (next(answers), each) for each in outcomes]
+                advance(len(outcomes))
 
     @torch.no_grad()
     def answer(self, queries: Embeddings, rejection_rate: float) -> list[Prediction]:
@@ -233,8 +248,21 @@ class Fitted(Draft):
     def embed(self, squares: Sequence[list[Tensor]]) -> Embeddings:
         """From the ``squares`` of each of Q photos, in this classifier's framing: [Q, *F]."""
         batches = (torch.cat(own).split(self.source.encoder.batch_size) for own in zip(*squares, strict=True))
-        embedded = [embed(self.sources, self.consulted, batch) for batch in zip(*batches, strict=True)]
+        embedded = [embed(self.sources, self.experts, batch) for batch in zip(*batches, strict=True)]
         return {key: torch.cat([batch[key] for batch in embedded]) for key in embedded[0]}
+
+    def _embedding_identity(self) -> str:
+        """All that decides what ``embed`` gives for a file."""
+        choices = [self.choices.head, self.choices.one_class, self.framing, self.pixel_rule.model_dump_json()]
+        reads = sorted({expert.reads for expert in self.experts})
+        return short_digest([__version__, *map(source_identity, self.sources), *choices, reads])
+
+    def _embed_each(self, pool: ThreadPoolExecutor, photos: Sequence[Photo]) -> list[Embeddings | ImageError]:
+        decoded = list(pool.map(self._decode, photos))
+        squares = [outcome for outcome in decoded if not isinstance(outcome, ImageError)]
+        embedded = self.embed(squares) if squares else {}
+        rows = (dict(zip(embedded, row, strict=True)) for row in zip(*embedded.values(), strict=True))
+        return [outcome if isinstance(outcome, ImageError) else next(rows) for outcome in decoded]
 
     def _decode(self, photo: Photo) -> list[Tensor] | ImageError:
         try:

@@ -32,6 +32,7 @@ Precision = Annotated[str, Option(help="auto, float32 or bfloat16. auto takes bf
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Classifier = Annotated[Path, Argument(help="A .fewsight file.")]
 Paths = Annotated[list[str], Argument(help="Images, or folders to search for them.")]
+Cache = Annotated[bool, Option(help="Keep the photos' embeddings on disk, so that the next command is quick.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report, as one self-contained page.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key. Repeatable.")]
 

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from fewsight.cli.options import Classifier, Device, Paths, Plugins, Precision, RejectionRate, check_options
+from fewsight.cli.options import Cache, Classifier, Device, Paths, Plugins, Precision, RejectionRate, check_options
 from fewsight.cli.rows import Format, FormatOption, Row, column_width, row_printer
 from fewsight.core.errors import counted
 
@@ -19,6 +19,7 @@ def predict(
     output: FormatOption = Format.table,
     top: Annotated[int | None, Option(min=1, metavar="K", help="Give the K likeliest classes of each photo.")] = None,
     rejection_rate: RejectionRate = None,
+    cache: Cache = True,
     device: Device = "auto",
     precision: Precision = "auto",
     plugins: Plugins = None,
@@ -38,7 +39,8 @@ def predict(
     if not (fitted.calibrated or one_class):
         log.warning(f"{classifier} could not be tested on held-out photos, so its probabilities are uncalibrated.")
     write = _printer(output, [photo.name for photo in photos], classes, min(top or 1, len(classes)), one_class)
-    outcomes = fitted.classify(photos, fitted.choices.rejection_rate if rejection_rate is None else rejection_rate)
+    rate = fitted.choices.rejection_rate if rejection_rate is None else rejection_rate
+    outcomes = fitted.classify(photos, rate, cache)
     failed = 0
     for photo, outcome in zip(photos, outcomes, strict=True):
         if isinstance(outcome, ImageError):
