@@ -11,6 +11,7 @@ from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
 from fewsight.heads import State
 from fewsight.model.encoders import Source
+from fewsight.ops.vectors import unit
 
 Embeddings = dict[str, Tensor]
 
@@ -29,6 +30,11 @@ def embed_features(experts: list[Expert], features: Sequence[Features]) -> Embed
     embeddings = {of_backbone(POOLED, number): own.pooled for number, own in enumerate(features)}
     embeddings |= {expert.reads: expert.embed(features[expert.backbone]) for expert in experts}
     return {key: value.cpu() for key, value in embeddings.items()}
+
+
+def joint_vector(embeddings: Embeddings, backbones: int) -> Tensor:
+    """All backbones' pooled vectors [..., C] side by side, each counting the same, as one unit vector."""
+    return unit(torch.cat([unit(embeddings[of_backbone(POOLED, n)].float()) for n in range(backbones)], dim=-1))
 
 
 def fit_experts(experts: list[Expert], photos: Embeddings, labels: Tensor, rows: Tensor, view: int) -> dict[str, State]:

@@ -1,37 +1,28 @@
-"""The classifier as a scikit-learn estimator."""
+"""Making, changing and storing the estimator."""
 
 import os
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, overload
+from typing import Any, Self
 
-import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fewsight.classifier.editor import Editor, fit_classifier, save_classifier
 from fewsight.classifier.edits import AddPhotos, AddUnlabelled, Describe, EmbedBackbone, KeepThumbnails, edits_in_order
 from fewsight.classifier.file import header_of, read_classifier
-from fewsight.classifier.findings import Findings
-from fewsight.classifier.fitted import Choices, Fitted, Prediction
-from fewsight.classifier.fitting import with_choices
-from fewsight.classifier.gallery import SupportPhoto
-from fewsight.classifier.inputs import ImageLike, Photo, as_photos
-from fewsight.classifier.labels import class_array, plain_labels, resolve_labels
+from fewsight.classifier.inputs import as_photos
+from fewsight.classifier.labels import plain_labels
 from fewsight.classifier.presets import choose_backbones
-from fewsight.config.checking import check
 from fewsight.core.defaults import DEFAULT_BACKBONE
-from fewsight.core.errors import FewsightError, counted
-from fewsight.data.images import ImageError, all_readable
-from fewsight.explain.explain import explain_photo
-from fewsight.explain.explanation import Explanation
+from fewsight.core.errors import FewsightError
+from fewsight.estimator.answering import Answering
+from fewsight.estimator.arguments import Images, one_of, paired
 from fewsight.export.export import export_onnx
 from fewsight.runtime.device import Runtime
 
-Images = Iterable[ImageLike]
 
-
-class FewShotClassifier(ClassifierMixin, BaseEstimator):
+class FewShotClassifier(Answering, ClassifierMixin, TransformerMixin, BaseEstimator):
     """An image classifier from a few labelled photos a class.
 
     An image is a path, a file's bytes, a PIL image or an array. A label is any hashable value but None and NaN.
@@ -125,7 +116,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """
         if descriptions and all(argument is None for argument in (images, labels, X, y)):
             images, labels = [], []
-        photos = AddPhotos(*_paired(_one_of(images, X, "images"), _one_of(labels, y, "labels")), skip_unreadable)
+        photos = AddPhotos(*paired(one_of(images, X, "images"), one_of(labels, y, "labels")), skip_unreadable)
         backbones = choose_backbones(self._named_backbones(), self.preset, describing=bool(descriptions))
         extras = _describing(descriptions), AddUnlabelled(as_photos(unlabelled), skip_unreadable)
         runtime = Runtime.choose(self.device, self.precision)
@@ -179,7 +170,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             rename=zip(plain_labels(rename.keys()), plain_labels(rename.values()), strict=True),
             move=zip(map(os.fspath, move), plain_labels(move.values()), strict=True),
             add_classes=plain_labels(add_classes),
-            add=AddPhotos(*_paired(images, labels, {photo.name for photo in self.photos_}), skip_unreadable),
+            add=AddPhotos(*paired(images, labels, {photo.name for photo in self.photos_}), skip_unreadable),
             describe=_describing(descriptions),
             add_unlabelled=AddUnlabelled(as_photos(unlabelled), skip_unreadable),
         )
@@ -200,102 +191,6 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         self._editor.undo()
         return self
-
-    @overload
-    def classify(self, images: Images, *, skip_unreadable: Literal[False] = False) -> list[Prediction]: ...
-
-    @overload
-    def classify(self, images: Images, *, skip_unreadable: bool) -> list[Prediction | ImageError]: ...
-
-    def classify(self, images: Images, *, skip_unreadable: bool = False) -> list[Any]:
-        """Give each image's best class, its probability and whether the image is unknown, from one pass.
-
-        Args:
-            images: The images to classify. No answer depends on the other images.
-            skip_unreadable: Put an ``ImageError``, with its ``name`` and ``cause``, in the place of each image that
-                cannot be read. Without it, one error names them all.
-
-        Returns:
-            A ``Prediction`` for each image, in order.
-
-        Example:
-            ```python
-            for answer in classifier.classify(["a.jpg", "b.jpg"]):
-                print("unknown" if answer.unknown else answer.label, answer.probability)
-            ```
-        """
-        outcomes = list(self._fitted.classify(as_photos(images), self._choices().rejection_rate))
-        return outcomes if skip_unreadable else all_readable(outcomes)
-
-    def predict(self, images: Images | None = None, *, X: Images | None = None) -> np.ndarray:
-        """Give each image's best class, also for an image that ``classify`` flags as unknown.
-
-        Args:
-            images: The images to classify.
-            X: Another name for ``images``.
-
-        Returns:
-            The labels, of shape [images].
-        """
-        return self.classes_[self.predict_proba(images, X=X).argmax(1)]
-
-    def predict_proba(self, images: Images | None = None, *, X: Images | None = None) -> np.ndarray:
-        """Give each image's probability of each class.
-
-        Args:
-            images: The images to classify.
-            X: Another name for ``images``.
-
-        Returns:
-            The probabilities, of shape [images, classes], with the columns in the order of ``classes_``.
-        """
-        answers = self.classify(_one_of(images, X, "images"))
-        return np.array([answer.probabilities for answer in answers]).reshape(-1, len(self.classes_))
-
-    def score(
-        self,
-        images: Images | None = None,
-        labels: Iterable[Any] | None = None,
-        sample_weight: Any = None,
-        *,
-        X: Images | None = None,
-        y: Iterable[Any] | None = None,
-    ) -> float:
-        """Measure the accuracy on labelled images. Unlike scikit-learn's own, this takes labels of any type.
-
-        Args:
-            images: Images that the classifier was not fitted on.
-            labels: Their true classes.
-            sample_weight: How much each image counts.
-            X: Another name for ``images``.
-            y: Another name for ``labels``.
-
-        Returns:
-            The share of right answers, from 0 to 1.
-        """
-        photos, given = _paired(_one_of(images, X, "images"), _one_of(labels, y, "labels"))
-        answers, truth = self.classify([photo.image for photo in photos]), resolve_labels(given, self._fitted.classes)
-        right = [answer.label == label for answer, label in zip(answers, truth, strict=True)]
-        return float(np.average(right, weights=sample_weight))
-
-    def explain(self, images: Images, label: Any = None) -> list[Explanation]:
-        """Show why: each image's top classes, the labelled photos that decided it, and a heat map.
-
-        Args:
-            images: The images to explain.
-            label: Show what speaks for this class, whether or not it is the answer.
-
-        Returns:
-            An ``Explanation`` for each image.
-
-        Example:
-            ```python
-            (explanation,) = classifier.explain(["new.jpg"])
-            explanation.overlay().save("why.png")
-            ```
-        """
-        fitted, asked = self._current(), None if label is None else plain_labels([label])[0]
-        return [explain_photo(fitted, photo, asked) for photo in as_photos(images)]
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole classifier as one ONNX file. This needs the ``onnx`` extra.
@@ -349,64 +244,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         classifier._editor = Editor(fitted)
         return classifier
 
-    @property
-    def classes_(self) -> np.ndarray:
-        """The labels that can be an answer, sorted."""
-        return class_array(self._fitted.classes)
-
-    @property
-    def photos_(self) -> list[SupportPhoto]:
-        """The ``name``, ``label`` and ``id`` of each labelled photo."""
-        return list(self._fitted.gallery.entries)
-
-    @property
-    def findings_(self) -> Findings:
-        """Cross-validated accuracy, untested and weak classes, confusions, copies and likely mislabelled photos."""
-        return self._fitted.findings
-
-    @property
-    def calibrated_(self) -> bool:
-        """False if no class has two different photos: probabilities then only rank the classes."""
-        return self._fitted.calibrated
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_editor")
-
-    @property
-    def _fitted(self) -> Fitted:
-        check_is_fitted(self)
-        return self._editor.now.fitted
-
-    def _current(self) -> Fitted:
-        """The fit, with today's values of the parameters that can be changed after it."""
-        asked = self._choices()
-        return with_choices(self._fitted, asked.rejection_rate, asked.thumbnails)
-
     def _named_backbones(self) -> list[str]:
         """Empty if the parameter is at its default."""
         if not isinstance(self.backbone, str | os.PathLike):
             return [os.fspath(name) for name in self.backbone]
         return [] if self.backbone == DEFAULT_BACKBONE else [os.fspath(self.backbone)]
 
-    def _choices(self) -> Choices:
-        return check(Choices, {name: getattr(self, name) for name in Choices.model_fields})
-
 
 def _describing(descriptions: Mapping[Any, str] | None) -> Describe:
     descriptions = descriptions or {}
     return Describe(list(zip(plain_labels(descriptions.keys()), descriptions.values(), strict=True)))
-
-
-def _one_of(value: Iterable[Any] | None, alias: Iterable[Any] | None, name: str) -> Iterable[Any]:
-    """An argument that may come under our name or scikit-learn's."""
-    given = [argument for argument in (value, alias) if argument is not None]
-    if len(given) != 1:
-        raise TypeError(f"Expected the {name} once, but got them {len(given)} times.")
-    return given[0]
-
-
-def _paired(images: Images, labels: Iterable[Any], taken: Container[str] = ()) -> tuple[list[Photo], list[Any]]:
-    photos, plain = as_photos(images, taken), plain_labels(labels)
-    if len(photos) != len(plain):
-        raise FewsightError(f"Got {counted(len(photos), 'image')} but {counted(len(plain), 'label')}.")
-    return photos, plain
