@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
@@ -7,9 +9,10 @@ from fewsight import FewShotClassifier, FewsightError
 from tests.helpers.images import samples
 
 
-def test_transform_gives_unit_vectors_that_a_pipeline_can_learn_from(backbone):
+def test_transform_gives_unit_vectors_that_a_pipeline_can_learn_from(backbone, tmp_path):
+    backbones = [backbone, shutil.copytree(backbone, tmp_path / "second")]
     (images, labels), (new, truth) = samples(range(3), range(2)), samples(range(3), [7])
-    pipeline = make_pipeline(FewShotClassifier([backbone, backbone]), KNeighborsClassifier(1)).fit(images, labels)
+    pipeline = make_pipeline(FewShotClassifier(backbones), KNeighborsClassifier(1)).fit(images, labels)
     assert pipeline.predict(new).tolist() == truth
     vectors, channels = pipeline[0].transform(images=new), pipeline[0]._fitted.source.encoder.shape.channels
     assert vectors.shape == (3, 2 * channels) and vectors.dtype == np.float32
