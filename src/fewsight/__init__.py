@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fewsight.evaluation.result import Evaluation
     from fewsight.experiments.sweep import Sweep, sweep
     from fewsight.explain.explanation import Explanation
+    from fewsight.export.exported import ExportedClassifier
     from fewsight.heads import ClassTexts, Head, Lesson, Traits, register_head
     from fewsight.model.importing import import_weights
     from fewsight.model.one_episode import episode_losses, score_episode
@@ -44,6 +45,7 @@ __all__ = [
     "EpisodeSampler",
     "Evaluation",
     "Explanation",
+    "ExportedClassifier",
     "FeatureShape",
     "Features",
     "FewShotClassifier",
@@ -85,6 +87,7 @@ _HOMES = {
     "EpisodeSampler": "data.sampler",
     "Evaluation": "evaluation.result",
     "Explanation": "explain.explanation",
+    "ExportedClassifier": "export.exported",
     "FeatureShape": "core.features",
     "Features": "core.features",
     "FewShotClassifier": "estimator",

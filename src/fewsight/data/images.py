@@ -4,19 +4,21 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image
 
 from fewsight.config.schema import Preprocessing
 from fewsight.core.errors import FewsightError
 from fewsight.data import image_files
+from fewsight.data.image_errors import ImageError as ImageError
+from fewsight.data.image_errors import ImageTooLarge as ImageTooLarge
 from fewsight.data.image_files import MAX_PIXELS
-from fewsight.data.pixel_rule import FEWEST_LEVELS, NEW_RULE, PixelRule, opacity_levels
+from fewsight.data.layers import Decoded, array_layers, file_layers, flattened
+from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 from fewsight.runtime.progress import log
 
 Result = TypeVar("Result")
@@ -25,47 +27,6 @@ ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Mapping[str, Any] | Ima
 _CHANNELS = (1, 3, 4)
 _TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
 _LOADING = Lock()  # a caller may list one Pillow image or open file twice, and two threads must not read it at once
-
-
-class ImageError(FewsightError):
-    """An image that cannot be used. It has the image's ``name`` and the ``cause``.
-
-    Example:
-        ```python
-        for answer in classifier.classify(paths, skip_unreadable=True):
-            print(answer.cause if isinstance(answer, fewsight.ImageError) else answer.label)
-        ```
-    """
-
-    def __init__(self, name: str | Path, cause: str) -> None:
-        super().__init__(f"{name}: {cause}.")
-        self.name, self.cause = name, cause
-
-    def __reduce__(self) -> tuple[type, tuple[str | Path, str]]:
-        return type(self), (self.name, self.cause)  # scikit-learn's workers send errors back by pickle
-
-
-class ImageTooLarge(ImageError):
-    """An image over ``MAX_PIXELS``."""
-
-
-class Decoded(NamedTuple):
-    """``remarks`` are what the user should hear. ``by_rule`` says that another pixel rule may give another picture."""
-
-    picture: Image.Image
-    remarks: list[str]
-    by_rule: bool
-
-
-@dataclass
-class _Layers:
-    """An upright image before the pixel rule. ``colour`` is 8-bit, or else deep values [H, W, 1 or 3]."""
-
-    colour: Image.Image | np.ndarray
-    alpha: np.ndarray | None = None
-    profile: bytes | None = None
-    pages: int = 1
-    lost_bits: bool = False
 
 
 def read_image(
@@ -88,13 +49,13 @@ def decode_image(
     """As ``read_image``, but the remarks are left to the caller."""
     with _opened(image, name) as opened:
         if isinstance(opened, np.ndarray):
-            layers = _array_layers(opened, name, rule)
+            layers = array_layers(opened, name, rule)
         else:
             if needed_size and opened is not image:
                 # Three times what is needed: the resampling filter then hides the JPEG decoder's coarser one.
                 opened.draft(None, (3 * needed_size, 3 * needed_size))
-            layers = _file_layers(opened, rule)
-    return _flattened(layers, rule)
+            layers = file_layers(opened, rule)
+    return flattened(layers, rule)
 
 
 def fit_rule(images: Iterable[ImageLike], rule: PixelRule = NEW_RULE) -> PixelRule:
@@ -105,9 +66,9 @@ def fit_rule(images: Iterable[ImageLike], rule: PixelRule = NEW_RULE) -> PixelRu
             layers = None
             with suppress(ImageError), _opened(image, "") as opened:
                 if isinstance(opened, np.ndarray):
-                    layers = _array_layers(opened, "", rule)
+                    layers = array_layers(opened, "", rule)
                 elif image_files.has_deep_grey(opened) or image_files.has_deep_colour(opened):
-                    layers = _file_layers(opened, rule)
+                    layers = file_layers(opened, rule)
             if layers and isinstance(layers.colour, np.ndarray):
                 yield layers.colour
 
@@ -209,93 +170,3 @@ def _failing_as(name: str | Path) -> Iterator[None]:
         raise ImageError(name, f"cannot be read: {error.strerror}") from None
     except Exception as error:  # each of Pillow's decoders fails in ways of its own
         raise ImageError(name, f"the image is truncated or damaged ({str(error).strip()})") from None
-
-
-def _file_layers(image: Image.Image, rule: PixelRule) -> _Layers:
-    profile, pages, bits = image.info.get("icc_profile"), image_files.page_count(image), image_files.stored_bits(image)
-    deep_colour, clear = image_files.has_deep_colour(image), image.info.get("transparency")
-    if deep_colour and rule.version > 1:
-        layers = _deep_layers(image_files.deep_colour(image), clear, rule)
-    elif image_files.has_deep_grey(image) and rule.version > 1:
-        layers = _deep_layers(np.asarray(image_files.upright(image))[..., None], clear, rule)
-    elif image_files.has_deep_grey(image):
-        values = np.asarray(image_files.upright(image))
-        grey = np.rint(np.nan_to_num(values * np.float32(255 if image.mode == "F" else 1 / 257))).clip(0, 255)
-        if clear is not None:
-            grey[values == clear] = 255
-        layers = _Layers(Image.fromarray(grey.astype(np.uint8)).convert("RGB"), lost_bits=True)
-    else:
-        layers = _plain_layers(image_files.upright(image), lost_bits=deep_colour or bits > 8)
-    layers.profile, layers.pages = profile, pages
-    return layers
-
-
-def _array_layers(array: np.ndarray, name: str | Path, rule: PixelRule) -> _Layers:
-    deep = array.dtype != np.uint8
-    if deep and rule.version > 1:
-        return _deep_layers(array, None, rule)
-    if deep:
-        white = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
-        if not 0 <= array.min() <= array.max() <= white:
-            raise ImageError(name, f"an array of {array.dtype} must hold numbers from 0 to {white}")
-        array = np.rint(array * np.float32(255 / white)).astype(np.uint8)
-    return _plain_layers(_pillow_image(array), lost_bits=deep)
-
-
-def _plain_layers(image: Image.Image, lost_bits: bool) -> _Layers:
-    alpha = None
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        alpha = np.asarray(image.getchannel("A"))
-    return _Layers(image.convert("CMYK" if image.mode == "CMYK" else "RGB"), alpha, lost_bits=lost_bits)
-
-
-def _deep_layers(array: np.ndarray, clear: object, rule: PixelRule) -> _Layers:
-    """From [H, W, 1 to 4], where an even number of channels ends in alpha. Pixels equal to ``clear`` do not show."""
-    values, alpha = array.astype(np.result_type(array.dtype, np.float32)), None
-    if values.shape[2] % 2 == 0:
-        values, alpha = values[..., :-1], rule.opacity(opacity_levels(values[..., -1]))
-    elif clear is not None:
-        alpha = rule.opacity(np.where((values == clear).all(2), 0, 255).astype(np.uint8))
-    values[~(np.abs(values) < 1e30)] = np.nan  # infinities, and the largest float as a mark for no data
-    if alpha is not None:
-        values[alpha == 0] = np.nan
-    return _Layers(values, alpha)
-
-
-def _flattened(layers: _Layers, rule: PixelRule) -> Decoded:
-    colour, remarks, by_rule = layers.colour, [], False
-    if layers.pages > 1:
-        remarks.append(f"only the first of its {layers.pages} pages is used")
-    if isinstance(colour, np.ndarray):
-        levels, remark = rule.levels(colour)
-        colour, by_rule = _pillow_image(levels).convert("RGB"), True
-        remarks += filter(None, [remark])
-    picture = _to_srgb(colour, layers.profile)
-    hides_some = layers.alpha is not None and layers.alpha.min() < 255
-    if layers.alpha is not None and hides_some:
-        alpha = rule.opacity(layers.alpha)
-        behind = rule.background(np.asarray(picture), alpha)
-        picture = Image.composite(picture, Image.new("RGB", picture.size, behind), Image.fromarray(alpha))
-        by_rule = by_rule or behind != "white" or alpha is not layers.alpha
-    if (layers.lost_bits or hides_some) and np.ptp(np.asarray(picture), axis=(0, 1)).max() < FEWEST_LEVELS:
-        cause = "once it is cut to 8 bits" if layers.lost_bits else "on its background"
-        advice = ", by this model's older way of reading images; a new one keeps its contrast"
-        remarks.append(f"it is nearly blank {cause}{advice if rule.version == 1 else ''}")
-    return Decoded(picture, remarks, by_rule)
-
-
-def _pillow_image(array: np.ndarray) -> Image.Image:
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-
-
-def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    if profile:
-        try:
-            converted = ImageCms.profileToProfile(
-                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-            )
-            return converted or image
-        except ImageCms.PyCMSError:
-            pass  # viewers also ignore a profile that is broken or does not fit the pixels
-    return image if image.mode == "RGB" else image.convert("RGB")

@@ -17,6 +17,7 @@ from fewsight.classifier.gallery import SIGNATURE
 from fewsight.core.errors import FewsightError, require_extra
 from fewsight.core.files import require_writable, write_bytes
 from fewsight.export.graph import WholeClassifier, trace
+from fewsight.export.session import open_session
 from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 
@@ -26,17 +27,17 @@ _TRIALS = ((1, 301, 187), (2, 24, 40), (5, 240, 320))  # batch, height, width
 _BORDERLINE = 0.005  # of novelty; so near the threshold, rounding may flip the flag
 
 
-def export_onnx(fitted: Fitted, path: Path) -> float:
+def export_onnx(fitted: Fitted, path: Path, novelty: bool = False) -> float:
     """Write the file, and give the largest difference in a probability that its check found."""
     require_extra("onnx", "Exporting", "onnx", "onnxscript", "onnxruntime")
     _check_destination(path)
     if fitted.pixel_rule.window:
         log.warning(
-            "This classifier was fitted on images of more than 8 bits, and the ONNX file takes 8. Convert new images "
-            "by the rule in its metadata 'pixel_rule', which the manual's page on images describes."
+            "This classifier was fitted on images of more than 8 bits, and the ONNX file takes 8. `fewsight predict` "
+            "and `fewsight serve` convert them. Your own program must follow the rule in the metadata 'pixel_rule'."
         )
     with _on_the_cpu(fitted) as plain:
-        whole = WholeClassifier(plain)
+        whole = WholeClassifier(plain, novelty)
         _require_exportable(whole)
         log.info("Tracing the classifier. This can take a minute.")
         try:
@@ -81,18 +82,14 @@ def _require_exportable(whole: WholeClassifier) -> None:
 
 @torch.no_grad()
 def _check(whole: WholeClassifier, content: bytes) -> float:
-    import onnxruntime
-
     fitted, largest = whole.fitted, 0.0
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
     batches = list(_trial_batches(fitted))
     try:
-        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        session = open_session(content)
         outputs = [session.run(None, {"image": np.array(batch)}) for batch in batches]
     except Exception as error:  # onnxruntime's errors have no common base
         raise _refusal(fitted, f"onnxruntime cannot run it ({str(error)[:300]})") from error
-    for batch, (probabilities, unknown) in zip(batches, outputs, strict=True):
+    for batch, (probabilities, unknown, *_) in zip(batches, outputs, strict=True):
         queries = fitted.embed([fitted.squares(picture, [fitted.framing]) for picture in batch])
         answers = fitted.answer(queries, fitted.choices.rejection_rate)
         difference = float(np.abs(probabilities - [answer.probabilities for answer in answers]).max())

@@ -16,34 +16,51 @@ from fewsight.classifier.inputs import FRAMINGS
 from fewsight.classifier.labels import to_json
 from fewsight.classifier.panel import embed_features
 from fewsight.core.version import __version__
+from fewsight.export.metadata import Metadata
 from fewsight.export.resizing import resize
 
 _OPSET = 18
+_NEVER = torch.finfo(torch.float32).max  # as a threshold; a file should hold no infinity
 _DESCRIPTION = "image: uint8 [batch, height, width, 3], upright RGB. The metadata key 'classes' names the columns."
 
 
 class WholeClassifier(nn.Module):
-    """uint8 [B, H, W, 3] -> probabilities [B, N] and unknown [B]."""
+    """uint8 [B, H, W, 3] -> probabilities [B, N] and unknown [B]; with ``novelty``, also that [B]."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, novelty: bool = False) -> None:
         super().__init__()
         self.fitted = fitted
+        self.outputs = ["probabilities", "unknown", *(["novelty"] if novelty else [])]
         self.encoders = nn.ModuleList(source.encoder for source in fitted.sources)
         self.heads = nn.ModuleList(expert.head for expert in fitted.experts if isinstance(expert, NamedHead))
         # These are computed on first use, which must come before the trace.
         self.experts, self.zero_shot = fitted.consulted, fitted.zero_shot
         self.known = fitted.known if fitted.gallery.entries else torch.empty(0)
-        # A file should hold no infinity.
-        self.threshold = min(torch.finfo(torch.float32).max, fitted.threshold(fitted.choices.rejection_rate))
+        self.threshold = min(_NEVER, fitted.threshold(fitted.choices.rejection_rate))
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         fitted, features = self.fitted, []
         for source, (framing,) in zip(fitted.sources, fitted.framings_by_backbone([fitted.framing]), strict=True):
             size, interpolation = source.encoder.preprocessing.image_size, source.encoder.preprocessing.interpolation
             features.append(source.encoder(resize(image, FRAMINGS[framing], size, interpolation)))
         queries = embed_features(self.experts, features)
         logits = fitted.logits(queries)
-        return logits.softmax(1), fitted.novelty(queries, logits) > self.threshold
+        novelty = fitted.novelty(queries, logits)
+        return (logits.softmax(1), novelty > self.threshold, novelty)[: len(self.outputs)]
+
+    def metadata(self) -> Metadata:
+        fitted = self.fitted
+        return Metadata(
+            classes=[to_json(label) for label in fitted.classes],
+            backbone=fitted.source.name,
+            other_backbones=tuple(source.name for source in fitted.sources[1:]),
+            rejection_rate=fitted.choices.rejection_rate,
+            calibrated=fitted.calibrated,
+            pixel_rule=fitted.pixel_rule,
+            image_size=max(source.encoder.preprocessing.image_size for source in fitted.sources),
+            one_class=fitted.choices.one_class,
+            threshold=self.threshold if self.threshold < _NEVER else None,
+        )
 
 
 def trace(whole: WholeClassifier) -> bytes:
@@ -54,28 +71,20 @@ def trace(whole: WholeClassifier) -> bytes:
             whole.eval(),
             (example,),
             input_names=["image"],
-            output_names=["probabilities", "unknown"],
+            output_names=whole.outputs,
             dynamic_shapes={"image": {0: "batch", 1: "height", 2: "width"}},
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
-    model, fitted = program.model_proto, whole.fitted
+    model = program.model_proto
     # The exporter notes each node's stack trace, with the paths of this installation.
     graph: Any = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
     model.producer_name, model.producer_version, model.doc_string = "fewsight", __version__, _DESCRIPTION
-    metadata = {
-        "classes": [to_json(label) for label in fitted.classes],
-        "backbone": fitted.source.name,
-        "other_backbones": [source.name for source in fitted.sources[1:]],
-        "rejection_rate": fitted.choices.rejection_rate,
-        "calibrated": fitted.calibrated,
-        "pixel_rule": fitted.pixel_rule.model_dump(mode="json"),
-    }
-    for key, value in metadata.items():
+    for key, value in whole.metadata().model_dump(mode="json").items():
         model.metadata_props.add(key=key, value=json.dumps(value))
     return model.SerializeToString()
 

@@ -1,0 +1,134 @@
+"""Classifying with an exported ONNX file. Nothing here imports torch."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from PIL import Image
+
+from fewsight.classifier.inputs import ImageLike, Photo, as_photos
+from fewsight.classifier.prediction import Prediction
+from fewsight.core.errors import FewsightError, require_extra
+from fewsight.data.images import ImageError, all_readable
+from fewsight.export.metadata import Metadata
+from fewsight.export.session import open_session, threads
+from fewsight.runtime.progress import track
+
+_LONGEST_SIDE = 2048  # the graph resizes in float32, so a larger photo is shrunk first, to bound the memory
+
+
+def is_exported(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+class ExportedClassifier:
+    """A file from ``fewsight export``, run by onnxruntime on the CPU. It needs no torch.
+
+    Images are decoded as ``FewShotClassifier`` decodes them, and may come in the same forms.
+
+    Attributes:
+        classes: The labels, in the order of each answer's ``probabilities``.
+        calibrated: Whether the probabilities were calibrated on held-out photos.
+        one_class: Whether it knows one class, so that ``unknown`` is its whole answer.
+        rejection_rate: The rate that the unknown flag was exported with.
+        has_novelty: Whether the file gives the novelty. If not, each answer's ``novelty`` is NaN.
+
+    Example:
+        ```python
+        classifier = fewsight.ExportedClassifier.load("parts.onnx")
+        for answer in classifier.classify(["a.jpg", "b.jpg"]):
+            print("unknown" if answer.unknown else answer.label, answer.probability)
+        ```
+    """
+
+    batch_size = 1  # photos differ in size, so the graph takes one at a time
+
+    def __init__(self, path: Path, session: Any, metadata: Metadata) -> None:
+        self.path, self._session, self._metadata = path, session, metadata
+        self.classes, self.calibrated = metadata.classes, metadata.calibrated
+        self.one_class, self.rejection_rate = metadata.one_class, metadata.rejection_rate
+        self.has_novelty = any(output.name == "novelty" for output in session.get_outputs())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a file that this release or an earlier one exported.
+
+        Args:
+            path: The ``.onnx`` file.
+        """
+        require_extra("onnx", "Running an ONNX file", "onnxruntime")
+        path = Path(path)
+        if not path.is_file():
+            raise FewsightError(f"{path}: there is no such ONNX file.")
+        try:
+            session = open_session(path)
+        except Exception as error:  # onnxruntime's errors have no common base
+            raise FewsightError(f"{path}: the file is cut off, damaged or not ONNX ({_cause(error)}).") from error
+        try:
+            stored = session.get_modelmeta().custom_metadata_map
+            known = {key: json.loads(stored[key]) for key in Metadata.model_fields if key in stored}
+            return cls(path, session, Metadata(**known))
+        except ValueError as error:
+            raise FewsightError(
+                f"{path}: this ONNX file is not from `fewsight export`, or its metadata is damaged."
+            ) from error
+
+    @overload
+    def classify(self, images: Iterable[ImageLike], *, skip_unreadable: Literal[False] = False) -> list[Prediction]: ...
+
+    @overload
+    def classify(self, images: Iterable[ImageLike], *, skip_unreadable: bool) -> list[Prediction | ImageError]: ...
+
+    def classify(self, images: Iterable[ImageLike], *, skip_unreadable: bool = False) -> list[Any]:
+        """Give each image's best class, its probability and whether the image is unknown.
+
+        Args:
+            images: The images to classify. No answer depends on the other images.
+            skip_unreadable: Put an ``ImageError`` in the place of each image that cannot be read. Without it, one
+                error names them all.
+
+        Returns:
+            A ``Prediction`` for each image, in order.
+        """
+        outcomes = list(self.outcomes(as_photos(images)))
+        return outcomes if skip_unreadable else all_readable(outcomes)
+
+    def outcomes(self, photos: Sequence[Photo]) -> Iterator[Prediction | ImageError]:
+        """One for each photo, in order, as soon as it is known."""
+        workers, waiting = threads() or os.cpu_count() or 1, iter(photos)
+        # Decoding and the network take turns: side by side they would fight over the same cores.
+        with ThreadPoolExecutor(workers) as pool, track("Classifying", len(photos)) as advance:
+            while block := list(pool.map(self._decode, islice(waiting, 2 * workers))):
+                yield from [pixels if isinstance(pixels, ImageError) else self._answer(pixels) for pixels in block]
+                advance(len(block))
+
+    def _decode(self, photo: Photo) -> np.ndarray | ImageError:
+        """uint8 [H, W, 3]."""
+        try:
+            picture = photo.picture(self._metadata.image_size, self._metadata.pixel_rule)
+        except ImageError as error:
+            return error
+        if max(picture.size) > _LONGEST_SIDE:
+            picture = picture.resize([min(side, _LONGEST_SIDE) for side in picture.size], Image.Resampling.LANCZOS)
+        return np.asarray(picture)
+
+    def _answer(self, pixels: np.ndarray) -> Prediction:
+        wanted = ["probabilities", "unknown", *(["novelty"] if self.has_novelty else [])]
+        try:
+            row, unknown, *novelty = (output[0] for output in self._session.run(wanted, {"image": pixels[None]}))
+        except Exception as error:
+            raise FewsightError(f"{self.path}: onnxruntime cannot run it ({_cause(error)}).") from error
+        if row.shape != (len(self.classes),) or not np.isfinite(row).all():
+            raise FewsightError(f"{self.path}: the file is damaged: it does not give one probability for each class.")
+        strangeness = float(novelty[0]) if novelty else math.nan
+        return Prediction(self.classes[row.argmax()], float(row.max()), bool(unknown), row.astype(float), strangeness)
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][-200:].rstrip(".")
