@@ -51,7 +51,7 @@ def test_the_episode_stage_has_no_augmentation_and_live_statistics(name):
 
 
 def test_published_recipes_crop_from_the_file_unless_their_authors_do_not():
-    assert [name for name in PAPER if read(name).augment.crop == "resized"] == ["mtl-paper"]
+    assert [name for name in PAPER if read(name).augment.crop == "resized"] == ["metabaseline-paper", "mtl-paper"]
 
 
 def test_the_changes_for_five_shots_are_valid_and_change_something():

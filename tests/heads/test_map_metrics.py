@@ -133,3 +133,16 @@ def test_deepemd_pools_a_map_whose_side_does_not_divide():
     grid = torch.randn(2, D, 7, 7).double()
     expected = torch.nn.functional.adaptive_avg_pool2d(grid, 5).flatten(2).mT
     same(make("deepemd", side=7).embed(Features(grid.mean((2, 3)), grid)), expected, 1e-6)
+
+
+def test_deepbdc_embeds_the_doubly_centred_distances_between_channels():
+    grid, centring = torch.randn(1, D, 3, 3).double(), np.eye(D) - 1 / D
+    channels = grid.view(D, M).numpy()
+    expected = centring @ np.sqrt(cdist(channels, channels, "sqeuclidean") / (2 * M) + 1e-5) @ centring
+    same(make("deepbdc", 3).embed(Features(grid.mean((2, 3)), grid))[0], expected[np.triu_indices(D)], 1e-6)
+
+
+def test_deepbdc_takes_the_product_at_one_shot_and_else_the_distance():
+    head, (support, queries) = make("deepbdc"), episode()
+    same(scores(head, support, queries), -cdist(rows(queries), rows(support.mean(2)), "sqeuclidean"))
+    same(scores(head, support[:, :, :1], queries), rows(queries) @ rows(support[:, :, 0]).T)

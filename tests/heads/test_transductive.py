@@ -63,3 +63,25 @@ def test_ptmaps_plan_is_the_entropic_transport():
     plan = np.exp(scores(make("ptmap"), SUPPORT, QUERIES))
     same(plan.sum(1), np.ones(Q))
     same(plan.sum(0), np.full(N, Q / N), 1e-2)
+
+
+@pytest.mark.parametrize(("shots", "setting", "alpha"), [(1, "auto", 2), (3, "auto", 5), (5, "auto", 7), (3, 1.5, 1.5)])
+def test_alpha_tim_descends_its_papers_objective(shots, setting, alpha):
+    support = torch.nn.functional.normalize(episode(shots=shots)[0][0], dim=2)
+    weights, asked = support.mean(1).requires_grad_(), torch.from_numpy(ASKED)
+    optimizer = torch.optim.Adam([weights], 1e-2)
+
+    def logits(points):
+        return -7.5 * (points[:, None] - weights).square().sum(2)
+
+    def tsallis(probabilities):
+        return (1 - (probabilities**alpha).sum(-1)) / (alpha - 1)
+
+    for _ in range(15):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(logits(support.flatten(0, 1)), torch.arange(N * shots) // shots)
+        answers = logits(asked).softmax(1)
+        (loss - tsallis(answers.mean(0)) + tsallis(answers).mean()).backward()
+        optimizer.step()
+    found = scores(make("alphatim", alpha=setting, steps=15, rate=1e-2), support[None], asked[None])
+    same(softmax(found, 1), logits(asked).softmax(1))

@@ -97,3 +97,8 @@ def test_simpleshot_is_the_nearest_centroid_after_its_transform():
     shots, queries = (normalize(rows(side - base.mean(0))) for side in (SUPPORT, QUERIES))
     oracle = NearestCentroid().fit(shots, LABELS)
     same(scores(head, SUPPORT, QUERIES), -cdist(queries, oracle.centroids_, "sqeuclidean"))
+
+
+def test_meta_baseline_is_the_scaled_cosine_to_each_mean():
+    centroids = NearestCentroid().fit(rows(SUPPORT), LABELS).centroids_
+    same(scores(make("metabaseline"), SUPPORT, QUERIES), 10 * (1 - cdist(rows(QUERIES), centroids, "cosine")))

@@ -14,7 +14,7 @@ from tests.helpers.images import samples
 from tests.helpers.runs import FEW_ROUNDS, QUICK, crash, history, interrupt_at, same_run
 
 RECIPES = [name for name in built_in_recipes() if name.endswith("-conv4-cpu")]
-TRANSDUCTIVE = {"bdcspn", "boil", "l2f", "laplacianshot", "maml", "ptmap", "tim", "tpn"}
+TRANSDUCTIVE = {"alphatim", "bdcspn", "boil", "l2f", "laplacianshot", "maml", "ptmap", "tim", "tpn"}
 
 
 def settings(recipe):

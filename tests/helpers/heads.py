@@ -16,7 +16,8 @@ def make(name, side=1, channels=D, **settings):
     return HEADS[name](FeatureShape(channels, side, side), HEADS[name].Settings(**settings)).double().eval()
 
 
-TRAINABLE = sorted(name for name in HEADS if not getattr(HEADS[name].traits, "needs_names", False))
+NAMING = sorted(name for name in HEADS if issubclass(HEADS[name], HEADS["zeroshot"]))
+TRAINABLE = sorted(HEADS.keys() - NAMING)
 
 
 def episode(*embedding, shots=K):

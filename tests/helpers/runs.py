@@ -24,7 +24,7 @@ QUICK = {
 FEW_ROUNDS = {
     **{name: {"passes": 3} for name in ("baseline", "baselinepp", "s2m2", "deepemd")},
     **{name: {"steps": 2, "test_steps": 2} for name in ("maml", "l2f")},
-    "mixtfsl": {"steps": 10},
+    **{name: {"steps": 10} for name in ("alphatim", "lpplusplus", "mixtfsl")},
     "ptmap": {"rounds": 1},
     "tim": {"steps": 10, "rounds": 10},
 }

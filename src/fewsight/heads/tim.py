@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -43,7 +43,7 @@ class TIM(VectorHead):
         conditional_weight: The weight of the queries' conditional entropy.
     """
 
-    Settings = TIMSettings
+    Settings: ClassVar[Any] = TIMSettings
     traits = Traits(transductive=True, classwise=False)
 
     def fit(self, support: Tensor, mask: Tensor) -> State:
@@ -51,18 +51,21 @@ class TIM(VectorHead):
         return {"shots": shots, "labels": labels, "prototypes": class_means(unit(support.detach()), mask)}
 
     def score(self, state: State, queries: Tensor) -> Tensor:
-        settings = self.settings
         queries, weights = unit(queries), state["prototypes"]
         if queries.shape[1] > 1:  # evenly spread answers mean nothing for a lone query
             # The class axis comes second, as torch's softmax is slow along a short last one.
             points, labels = torch.cat([state["shots"], queries.detach()], 1).mT.contiguous(), state["labels"].mT
-            if settings.solver == "gd":
-                objective = partial(self._objective, points=points, labels=labels)
-                weights = adam(weights, objective, settings.steps, settings.rate)
-            else:
-                for _ in range(settings.rounds):
-                    weights = self._alternate(weights, points, labels)
+            weights = self._adapt(weights, points, labels)
         return self._logits(weights, queries.mT).mT
+
+    def _adapt(self, weights: Tensor, points: Tensor, labels: Tensor) -> Tensor:
+        """``weights`` [E, N, D], fitted to ``points`` [E, D, n + Q] of which the first have ``labels`` [E, N, n]."""
+        settings = self.settings
+        if settings.solver == "gd":
+            return adam(weights, partial(self._objective, points=points, labels=labels), settings.steps, settings.rate)
+        for _ in range(settings.rounds):
+            weights = self._alternate(weights, points, labels)
+        return weights
 
     def _logits(self, weights: Tensor, points: Tensor) -> Tensor:
         """[E, N, D] and [E, D, n] -> minus half the squared distances [E, N, n], scaled, but for a constant."""
