@@ -1,61 +1,24 @@
 import io
 import mimetypes
+import re
 import shutil
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 from PIL import Image
 
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier.fitted import Choices, Fitted
-from fewsight.runtime.device import Runtime
-from fewsight.serve.app import build_app
-from fewsight.serve.guard import Policy
-from fewsight.serve.run import open_editor
+from fewsight.classifier.fitted import Fitted
 from fewsight.serve.worker import Worker
+from tests.helpers.api import ask, counts, files, teach
 from tests.helpers.commands import command, served
 from tests.helpers.images import png, samples
-
-
-@pytest.fixture
-def start(backbone, tmp_path):
-    """A function that starts the app in this process, on tmp_path/a.fewsight, with the policy that it is given."""
-
-    def start(source=None, **policy):
-        if source:
-            shutil.copy(source, tmp_path / "a.fewsight")
-        editor = open_editor(tmp_path / "a.fewsight", [backbone], Choices(), Runtime.choose(), False)
-        worker = Worker(editor)
-        stack.enter_context(ThreadPoolExecutor(1)).submit(worker.work)
-        stack.callback(worker.stop)
-        return stack.enter_context(TestClient(build_app(editor, worker, Policy(**policy)), "http://localhost:8000"))
-
-    with ExitStack() as stack:
-        yield start
-
-
-def files(number, copies):
-    return [("files", (f"{number}-{copy}.png", png(number, copy))) for copy in copies]
-
-
-def teach(client, label, number, copies):
-    return client.post("/api/photos", data={"label": label}, files=files(number, copies)).raise_for_status().json()
-
-
-def counts(client):
-    return {known["label"]: len(known["photos"]) for known in client.get("/api/classifier").json()["classes"]}
-
-
-def ask(client, number, copy=9):
-    return client.post("/api/predict", files=files(number, [copy])).raise_for_status().json()[0]
 
 
 def test_from_empty_to_a_file_that_answers_the_same(start, tmp_path):
@@ -187,10 +150,10 @@ def test_a_full_queue_answers_429_and_health_still_answers(start, classifier_fil
         Fitted.classify,
     )
 
-    def slowly(*arguments):
+    def slowly(*arguments, **options):
         busy.set()
         release.wait(30)
-        return classify(*arguments)
+        return classify(*arguments, **options)
 
     monkeypatch.setattr(Fitted, "classify", slowly)
     with ThreadPoolExecutor() as pool:
@@ -240,7 +203,7 @@ def test_the_reference_lists_every_route_and_loads_nothing_from_elsewhere(start)
     client = start()
     page, routes = client.get("/docs").text, client.get("/openapi.json").json()["paths"]
     assert "/api/predict" in routes and all(route in page for route in routes)
-    assert "//" not in page + client.get("/").text
+    assert not re.search(r"(src|href)=.(\w+:)?//", page + client.get("/").text)
 
 
 def test_an_edit_by_another_program_is_kept(start, classifier_file, tmp_path):

@@ -45,6 +45,19 @@ def take_in(
     return _intake(_Reader(photos, draft, draft.choices.thumbnails), labels, experts, known, skip_unreadable)
 
 
+def take_in_embedded(draft: Draft, gallery: Gallery, labels: Sequence[Any]) -> Intake:
+    """The same for photos that were embedded for this draft earlier, before they had ``labels``."""
+    entries = [entry._replace(label=label) for entry, label in zip(gallery.entries, labels, strict=True)]
+    counts, tensors = Counter(entry.label for entry in draft.gallery.entries + entries), dict(gallery.tensors)
+    for expert in experts_for(draft.choices.head, draft.sources) if entries else []:
+        if expert.worth_embedding(counts.total()):
+            expert.require_room(len(counts), max(counts.values()), tuple(tensors[expert.reads].shape[2:]))
+        else:
+            tensors.pop(expert.reads, None)
+    thumbnails = gallery.thumbnails if draft.choices.thumbnails else {}
+    return Intake(Gallery(entries, tensors, thumbnails), entries, draft.pixel_rule)
+
+
 def embed_photos(
     draft: Draft, photos: Sequence[Photo], labels: Sequence[Any], skip_unreadable: bool = False
 ) -> Gallery:

@@ -1,6 +1,8 @@
 """Comparing photos with each other: duplicates, and how familiar a new photo must be."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from fewsight.classifier.experts.base import POOLED
-from fewsight.classifier.gallery import SIGNATURE, Gallery
+from fewsight.classifier.gallery import SIGNATURE, Gallery, SupportPhoto
 from fewsight.ops.vectors import unit
 
 _ROWS_AT_ONCE = 512
@@ -47,6 +49,17 @@ def connected_groups(pairs: Tensor, groups: Tensor) -> Tensor:
     ends = groups[pairs].T.numpy()
     graph = coo_array((np.ones(len(pairs)), tuple(ends)), shape=(len(groups),) * 2)
     return torch.from_numpy(connected_components(graph, directed=False)[1]).long()[groups]
+
+
+def lookalikes(gallery: Gallery, ids: Sequence[str], label: Any) -> list[SupportPhoto]:
+    """For each of the photos with these ``ids``, the nearest of the class ``label``; each once."""
+    entries, pooled = gallery.entries, gallery.tensors[POOLED][:, 0]
+    rivals = [row for row, entry in enumerate(entries) if entry.label == label]
+    if not rivals:  # a class that has only a description
+        return []
+    rows = {entry.id: row for row, entry in enumerate(entries) if entry.id in ids}
+    nearest = (pooled[[rows[digest] for digest in ids]].float() @ unit(pooled[rivals].float()).T).argmax(1)
+    return [entries[rivals[place]] for place in dict.fromkeys(nearest.tolist())]
 
 
 def familiarity(known: Tensor, queries: Tensor) -> Tensor:

@@ -63,5 +63,10 @@ class Snapshot:
         raise Conflict(f"Nothing was {verb}, because {cause}. {'' if self.history.done else self.history.end}".strip())
 
     @cached_property
+    def names(self) -> frozenset[str]:
+        """The classes' labels as text."""
+        return frozenset(map(str, self.classifier.all_classes))
+
+    @cached_property
     def _labels(self) -> dict[str, Any]:
         return {self.class_ids[label]: label for label in self.classifier.all_classes}

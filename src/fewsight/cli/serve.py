@@ -11,7 +11,7 @@ from fewsight.core.errors import UsageError, require_extra
 
 def serve(
     classifier: Annotated[
-        Path, Argument(help="A .fewsight file. Changes are saved to it; it need not exist yet.")
+        Path, Argument(help="A .fewsight file, to which changes are saved; it need not exist yet. Or an .onnx file.")
     ] = Path("classifier.fewsight"),
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -22,6 +22,7 @@ def serve(
     read_only: Annotated[bool, Option("--read-only", help="Classify and explain, but refuse changes.")] = False,
     max_upload_mb: Annotated[float, Option(min=0.001, max=10_000, help="The largest request.")] = 32,
     max_queue: Annotated[int, Option(min=1, help="How many requests may wait or run at once.")] = 64,
+    request_log: Annotated[bool, Option(help="Write a line on standard error for each request.")] = True,
     backbone: Annotated[list[str] | None, Option(help="For a new classifier, as in fit. Repeatable.")] = None,
     preset: Annotated[str | None, Option(help="For a new classifier, as in fit.")] = None,
     thumbnails: Annotated[bool, Option(help=f"For a new classifier. {THUMBNAILS_HELP}")] = True,
@@ -42,18 +43,16 @@ def serve(
         token=token,
         hosts=frozenset(name.lower() for name in [*own_names, *(allow_host or [])]),
         loopback_only=is_loopback(host),
-        read_only=read_only,
         most_bytes=round(max_upload_mb * 1e6),
         most_requests=max_queue,
     )
 
-    from fewsight.classifier.fitted import Choices
+    from fewsight.classifier.header import Choices
     from fewsight.runtime.device import Runtime
-    from fewsight.serve.run import listen, open_editor, run_server
+    from fewsight.serve.editing import EditingService
+    from fewsight.serve.run import listen, run_server
 
-    runtime = Runtime.choose(device, precision)
-    editor = open_editor(
-        classifier, choose_backbones(backbone or [], preset), Choices(thumbnails=thumbnails), runtime, read_only
-    )
+    backbones, runtime = choose_backbones(backbone or [], preset), Runtime.choose(device, precision)
+    service = EditingService.open(classifier, backbones, Choices(thumbnails=thumbnails), runtime, read_only)
     with listen(host, port) as listener:
-        run_server(editor, policy, listener)
+        run_server(service, policy, listener, request_log)

@@ -8,10 +8,11 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from contextlib import contextmanager
+from functools import partial
 from lzma import LZMAError
 from pathlib import Path, PurePosixPath
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import IO
 
 from fewsight.core.errors import FewsightError, counted, printable, some
@@ -28,6 +29,8 @@ _SPARE_BYTES = 10**8
 Member = tuple[str, int, Callable[[], IO[bytes] | None]]
 """A file's name and size, and what opens it."""
 
+_UNPACKED: dict[tuple[Path, str], Path] = {}  # by the archive and its stamp
+
 
 def is_archive(path: Path) -> bool:
     return bool(ARCHIVE_NAME.fullmatch(path.name)) and path.is_file()
@@ -41,7 +44,22 @@ def stamp_of(archive: Path) -> str:
 
 def unpacked(archive: Path) -> Path:
     """A temporary folder with the archive's files, which lasts until the process ends."""
-    return _unpacked(archive, stamp_of(archive))
+    key = (archive, stamp_of(archive))
+    if key not in _UNPACKED:
+        _UNPACKED[key] = _unpack_whole(archive, temporary_folder(), MOST_FILES, MOST_BYTES)
+    return _UNPACKED[key]
+
+
+@contextmanager
+def unpacking(archive: Path, most_files: int, most_bytes: int) -> Iterator[None]:
+    """Within the block, ``unpacked`` gives a folder that was filled within these limits. It is removed afterwards."""
+    key = (archive, stamp_of(archive))
+    with TemporaryDirectory(prefix="fewsight-") as parent:
+        _UNPACKED[key] = _unpack_whole(archive, Path(parent), most_files, most_bytes)
+        try:
+            yield
+        finally:
+            del _UNPACKED[key]
 
 
 def temporary_folder() -> Path:
@@ -95,14 +113,13 @@ def members_of(archive: Path) -> Iterator[Member]:
             raise EOFError("its end marker is missing")
 
 
-@cache
-def _unpacked(archive: Path, stamp: str) -> Path:
-    folder = temporary_folder() / archive.name
+def _unpack_whole(archive: Path, parent: Path, most_files: int, most_bytes: int) -> Path:
+    folder = parent / archive.name
     folder.mkdir()
     try:
         if archive.suffix.lower() == ".zip":  # its index shows a limit passed before anything is written
-            list(_limited(archive))
-        unpack(str(archive), _limited(archive), folder)
+            list(_limited(archive, most_files, most_bytes))
+        unpack(str(archive), _limited(archive, most_files, most_bytes), folder)
     except (*ARCHIVE_FAULTS, UnicodeDecodeError) as error:
         cause = printable(str(error).partition("\n")[0][:150].rstrip(":"))
         raise FewsightError(
@@ -112,14 +129,14 @@ def _unpacked(archive: Path, stamp: str) -> Path:
     return folder
 
 
-def _limited(archive: Path) -> Iterator[Member]:
-    most = min(MOST_BYTES, max(_ALWAYS_ALLOWED_BYTES, MOST_GROWTH * archive.stat().st_size))
+def _limited(archive: Path, most_files: int, most_bytes: int) -> Iterator[Member]:
+    most = min(most_bytes, max(_ALWAYS_ALLOWED_BYTES, MOST_GROWTH * archive.stat().st_size))
     total = 0
     for count, member in enumerate(members_of(archive), start=1):
         total += member[1]
-        if count > MOST_FILES or total > most:
+        if count > most_files or total > most:
             limit = (
-                f"{MOST_FILES:,} files" if count > MOST_FILES else f"{most // 10**6:,} MB for an archive of its size"
+                f"{most_files:,} files" if count > most_files else f"{most // 10**6:,} MB for an archive of its size"
             )
             raise FewsightError(
                 f"{archive}: unpacked, it is over the limit of {limit}. Unpack it, and name the folder."

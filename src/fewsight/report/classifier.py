@@ -4,11 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.file import Header
 from fewsight.classifier.findings import Confusion
 from fewsight.classifier.gallery import Gallery
-from fewsight.ops.vectors import unit
+from fewsight.classifier.likeness import lookalikes
 from fewsight.report.pages import write_page
 from fewsight.report.plots import reliability_diagram
 from fewsight.report.summary import overview
@@ -31,12 +30,9 @@ def write_classifier_report(path: Path, header: Header, gallery: Gallery) -> Non
     def with_ids(ids: list[str]) -> list[ShownPhoto]:
         return [photos[row] for digest in dict.fromkeys(ids) for row in rows_by_id[digest]]
 
-    def lookalikes(confusion: Confusion) -> list[ShownPhoto]:
-        """For each confused photo, the nearest of the class that it was taken for."""
-        pooled, rivals = gallery.tensors[POOLED][:, 0], rows_by_class[confusion.taken_for]
-        confused = [rows_by_id[digest][0] for digest in confusion.ids]
-        nearest = (pooled[confused].float() @ unit(pooled[rivals].float()).T).argmax(1)
-        return [photos[rivals[place]] for place in dict.fromkeys(nearest.tolist())]
+    def nearest_rivals(confusion: Confusion) -> list[ShownPhoto]:
+        rivals = lookalikes(gallery, confusion.ids, confusion.taken_for)
+        return [ShownPhoto(name, label, gallery.thumbnails.get(digest)) for name, label, digest in rivals]
 
     findings = header.findings
     duplicated = {digest for ids in findings.duplicate_ids for digest in ids}
@@ -49,7 +45,7 @@ def write_classifier_report(path: Path, header: Header, gallery: Gallery) -> Non
         photos_of=lambda label: [photos[row] for row in rows_by_class[label]],
         suspect_photo=lambda s: ShownPhoto(s.name, s.label, gallery.thumbnails.get(s.id)),
         confused_photos=lambda c: [photo for photo in with_ids(c.ids) if photo.label == c.label],
-        lookalikes=lookalikes,
+        lookalikes=nearest_rivals,
         duplicates=[
             with_ids(ids) or [ShownPhoto(name, None, None) for name in names]
             for names, ids in zip(findings.duplicates, findings.duplicate_ids, strict=True)

@@ -31,7 +31,6 @@ class Policy:
     token: str | None = None
     hosts: frozenset[str] = frozenset()
     loopback_only: bool = True
-    read_only: bool = False
     most_bytes: int = 32_000_000
     most_requests: int = 64
 

@@ -1,37 +1,21 @@
-"""Starting the server."""
+"""Starting the server, and stopping it without losing an edit."""
 
 import logging
 import signal
 import socket
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import nullcontext
 
 import uvicorn
 
-from fewsight.classifier.editor import Editor, empty_draft
-from fewsight.classifier.file import check_destination
-from fewsight.classifier.fitted import Choices
-from fewsight.classifier.presets import PRESETS
 from fewsight.core.errors import FewsightError
-from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 from fewsight.serve.app import build_app
 from fewsight.serve.guard import Policy
-from fewsight.serve.worker import Worker
+from fewsight.serve.request_log import logging_requests
+from fewsight.serve.service import Service
 
-
-def open_editor(path: Path, backbones: Sequence[str], choices: Choices, runtime: Runtime, read_only: bool) -> Editor:
-    """The classifier in the file, or an empty one that its first change will write there."""
-    if path.exists() or read_only:
-        editor = Editor.open(path, runtime, allow_drafts=True)
-        if tuple(backbones) != PRESETS["default"] or choices != Choices():
-            log.warning(f"{path} exists, so it keeps its own backbone and its own choice of thumbnails.")
-        return editor
-    check_destination(path)
-    empty = empty_draft(backbones, choices, runtime)
-    log.info(f"Starting an empty classifier, to be saved as {path}.")
-    return Editor(empty, path, allow_drafts=True)
+_SECONDS_TO_FINISH = 30  # for connections; an edit that was accepted is saved however long it takes
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -41,22 +25,27 @@ def listen(host: str, port: int) -> socket.socket:
         raise FewsightError(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port.") from None
 
 
-def run_server(editor: Editor, policy: Policy, listener: socket.socket) -> None:
-    host, port = listener.getsockname()[:2]
-    print(f"Serving {editor.path} at http://{f'[{host}]' if ':' in host else host}:{port}/", flush=True)
-    log.setLevel(logging.WARNING)  # no progress bar for each request
-    worker = Worker(editor)
-    app = build_app(editor, worker, policy)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", server_header=False))
+def run_server(service: Service, policy: Policy, listener: socket.socket, log_requests: bool) -> None:
+    """Serve until SIGINT or SIGTERM. Then take no new request, finish those under way, and return."""
+    config = uvicorn.Config(
+        build_app(service, policy),
+        log_level="warning",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    server = uvicorn.Server(config)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)  # requests under way are finished first
-    # The thread that opened the backbone goes on computing. Another would start a second team of OpenMP
-    # threads, and with more threads than cores they sleep between operations, which costs a quarter of the speed.
-    with ThreadPoolExecutor(1) as pool:
+        signal.signal(number, server.handle_exit)
+    host, port = listener.getsockname()[:2]
+    print(f"Serving {service.path} at http://{f'[{host}]' if ':' in host else host}:{port}/", flush=True)
+    log.setLevel(logging.WARNING)  # no progress bar for each request
+    # The thread that opened the backbone goes on computing, as another would start a second team of OpenMP threads.
+    with logging_requests() if log_requests else nullcontext(), ThreadPoolExecutor(1) as pool:
         serving = pool.submit(server.run, [listener])
-        serving.add_done_callback(lambda _: worker.stop())
+        serving.add_done_callback(lambda _: service.worker.stop())
         try:
-            worker.work()
+            service.work()
         finally:
             server.should_exit = server.force_exit = True
         serving.result()

@@ -1,92 +1,127 @@
-"""The one thread that computes. It classifies the photos of many requests together."""
+"""The threads that compute. One classifies the photos of many requests together, and edits go on beside it."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from itertools import islice
-from threading import Condition
-from typing import Any, TypeVar
+from threading import Condition, Thread
+from typing import Any, NamedTuple, TypeVar
 
-from fewsight.accel import reusing_memory
-from fewsight.classifier.editor import Editor
-from fewsight.classifier.fitted import Fitted, Prediction
 from fewsight.classifier.inputs import Photo
+from fewsight.classifier.prediction import Prediction
 from fewsight.data.images import ImageError
 
 Result = TypeVar("Result")
-Answers = tuple[Fitted, list[Prediction | ImageError]]
 
-# After an edit, waiting photos get this many times its duration before the next one, but no more than the limit.
+# After a job, waiting photos get this many times its duration before the next one, but no more than the limit.
 _TURN_OF_PHOTOS, _LONGEST_TURN = 20, 10.0
 _SECONDS_ASLEEP = 0.25  # on Windows Ctrl-C does not interrupt a wait, and is handled only when that ends
 
 
+class Predictor(NamedTuple):
+    """What the server needs of a classifier to answer with it."""
+
+    classes: Sequence[Any]
+    calibrated: bool
+    batch_size: int
+    classify: Callable[[list[Photo]], Iterable[Prediction | ImageError]]
+
+
+Answers = tuple[Predictor, list[Prediction | ImageError]]
+Job = tuple[Callable[[], Any], Future[Any]]
+
+
 class Worker:
-    def __init__(self, editor: Editor) -> None:
-        self._editor, self._wake, self._stopping = editor, Condition(), False
+    """``editing`` says whether a job is running beside the predictions."""
+
+    def __init__(self, predictor: Callable[[], Predictor]) -> None:
+        self._predictor, self._wake, self._next_turn = predictor, Condition(), 0.0
+        self.editing = self._stopping = False
         self._photos: deque[tuple[list[Photo], Future[Answers]]] = deque()
-        self._jobs: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._jobs: deque[Job] = deque()
+        self._edits: deque[Job] = deque()
 
     async def classify(self, photos: list[Photo]) -> Answers:
         """An outcome for each photo, and the classifier that gave them."""
-        return await self._submit(self._photos, photos)
+        return await asyncio.wrap_future(self._submit(self._photos, photos))
 
     async def run(self, job: Callable[[], Result]) -> Result:
-        return await self._submit(self._jobs, job)
+        """Run a short job between two batches of photos."""
+        return await asyncio.wrap_future(self._submit(self._jobs, job))
+
+    async def run_beside(self, job: Callable[[], Result]) -> Result:
+        """Run a job while photos go on being classified. Such jobs run one at a time, in the order they came."""
+        return await asyncio.wrap_future(self._submit(self._edits, job))
+
+    async def run_alone(self, job: Callable[[], Result]) -> Result:
+        """Run a job while nothing else computes."""
+        return await self.run_beside(lambda: self._submit(self._jobs, job).result())
 
     def work(self) -> None:
-        """Compute on this thread until ``stop`` is called and nothing waits."""
-        with reusing_memory():
-            self._work()
+        """Compute on this thread until ``stop`` is called and all that was accepted is done."""
+        while self._wait_for_work():
+            due = not self._photos or self._stopping or time.monotonic() >= self._next_turn
+            if due and self._jobs:
+                self._run(*self._jobs.popleft(), beside=False)
+            elif due and self._edits and not self.editing:
+                # A thread that lasted would keep a second team of OpenMP threads, and with more threads than cores
+                # they sleep between operations, which costs the predictions a quarter of their speed.
+                self.editing = True
+                Thread(target=self._run, args=self._edits.popleft(), kwargs={"beside": True}).start()
+            else:
+                self._classify_batch()
 
     def stop(self) -> None:
         with self._wake:
             self._stopping = True
             self._wake.notify()
 
-    def _submit(self, queue: deque[Any], work: object) -> asyncio.Future[Any]:
+    def _submit(self, queue: deque[Any], work: object) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()  # an edit that was accepted is made, even if its client leaves
         with self._wake:
             queue.append((work, future))
             self._wake.notify()
-        return asyncio.wrap_future(future)
+        return future
 
-    def _work(self) -> None:
-        next_job = 0.0
-        while True:
-            with self._wake:
-                while not (self._photos or self._jobs or self._stopping):
-                    self._wake.wait(_SECONDS_ASLEEP)
-            started = time.monotonic()
-            if self._jobs and (started >= next_job or not self._photos):
-                self._run_job()
-                now = time.monotonic()
-                next_job = now + min(_TURN_OF_PHOTOS * (now - started), _LONGEST_TURN)
-            elif self._photos:
-                self._classify_batch()
-            else:
-                return
+    def _wait_for_work(self) -> bool:
+        """False once there will be none."""
+        with self._wake:
+            while not (self._photos or self._jobs or (self._edits and not self.editing)):
+                if self._stopping and not self.editing:
+                    return False
+                self._wake.wait(_SECONDS_ASLEEP)
+        return True
 
-    def _run_job(self) -> None:
-        job, future = self._jobs.popleft()
+    def _run(self, job: Callable[[], Any], future: Future[Any], beside: bool) -> None:
+        started, result, failure = time.monotonic(), None, None
         try:
-            future.set_result(job())
+            result = job()
         except Exception as error:
-            future.set_exception(error)
+            failure = error
+        with self._wake:
+            now = time.monotonic()
+            self._next_turn = now + min(_TURN_OF_PHOTOS * (now - started), _LONGEST_TURN)
+            self.editing = self.editing and not beside
+            self._wake.notify()
+        if failure:
+            future.set_exception(failure)
+        else:
+            future.set_result(result)
 
     def _classify_batch(self) -> None:
-        now, requests, photos = self._editor.now, [], list[Photo]()
-        while self._photos and len(photos) < now.classifier.source.encoder.batch_size:
-            requests.append(self._photos.popleft())
-            photos += requests[-1][0]
+        requests = [self._photos.popleft()]
         try:
-            outcomes = iter(list(now.fitted.classify(photos, now.classifier.choices.rejection_rate)))
+            predictor, photos = self._predictor(), list(requests[0][0])
+            while self._photos and len(photos) < predictor.batch_size:
+                requests.append(self._photos.popleft())
+                photos += requests[-1][0]
+            outcomes = iter(list(predictor.classify(photos)))
         except Exception as error:
             for _, future in requests:
                 future.set_exception(error)
         else:
             for own, future in requests:
-                future.set_result((now.fitted, list(islice(outcomes, len(own)))))
+                future.set_result((predictor, list(islice(outcomes, len(own)))))

@@ -1,0 +1,145 @@
+"""Serving a ``.fewsight`` file, and making the changes that requests ask for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, NamedTuple, Self
+
+from fastapi import APIRouter, Depends, Header, Request
+from fastapi.concurrency import run_in_threadpool
+
+from fewsight.accel import reusing_memory
+from fewsight.classifier.editor import Editor, empty_draft
+from fewsight.classifier.edits import Edit
+from fewsight.classifier.file import check_destination
+from fewsight.classifier.fitted import Fitted
+from fewsight.classifier.header import Choices
+from fewsight.classifier.presets import PRESETS
+from fewsight.classifier.snapshot import Snapshot
+from fewsight.core.errors import FewsightError, printable
+from fewsight.runtime.device import Runtime
+from fewsight.runtime.progress import log
+from fewsight.serve.heap import Heap
+from fewsight.serve.refusal import Refusal
+from fewsight.serve.schemas.state import Outcome, State
+from fewsight.serve.service import Service
+from fewsight.serve.state import state_of
+from fewsight.serve.worker import Predictor
+
+_KEYS_REMEMBERED = 1000
+_KEY_HELP = "Any text. The same key with the same method and URL is applied once, however often it is sent."
+
+
+class Plan(NamedTuple):
+    """The edits that a request comes to, and what they do with each photo that it brought."""
+
+    edits: Sequence[Edit]
+    outcomes: Sequence[Outcome] = ()
+
+
+@dataclass(frozen=True)
+class Receipt:
+    done: str | None
+    outcomes: Sequence[Outcome] = ()
+
+
+async def _request_key(
+    request: Request, idempotency_key: Annotated[str | None, Header(max_length=200, description=_KEY_HELP)] = None
+) -> str | None:
+    return idempotency_key and f"{request.method} {request.url.path}?{request.url.query} {idempotency_key}"
+
+
+Key = Annotated[str | None, Depends(_request_key)]
+
+
+class EditingService(Service):
+    editable = True
+
+    def __init__(self, editor: Editor, runtime: Runtime, read_only: bool) -> None:
+        assert editor.path is not None
+        super().__init__(editor.path, read_only)
+        self.editor, self.runtime, self.heap = editor, runtime, Heap()
+        self._receipts: dict[str, Receipt] = {}
+
+    @classmethod
+    def open(cls, path: Path, backbones: Sequence[str], choices: Choices, runtime: Runtime, read_only: bool) -> Self:
+        """The classifier in the file, or an empty one that its first change will write there."""
+        if path.exists() or read_only:
+            editor = Editor.open(path, runtime, allow_drafts=True)
+            if tuple(backbones) != PRESETS["default"] or choices != Choices():
+                log.warning(f"{path} exists, so it keeps its own backbone and its own choice of thumbnails.")
+        else:
+            check_destination(path)
+            editor = Editor(empty_draft(backbones, choices, runtime), path, allow_drafts=True)
+            log.info(f"Starting an empty classifier, to be saved as {path}.")
+        return cls(editor, runtime, read_only)
+
+    @property
+    def ready(self) -> bool:
+        return isinstance(self.editor.now.classifier, Fitted)
+
+    @property
+    def one_class(self) -> bool:
+        return self.editor.now.classifier.choices.one_class
+
+    def predictor(self) -> Predictor:
+        fitted = self.editor.now.fitted
+        classify = partial(fitted.classify, rejection_rate=fitted.choices.rejection_rate)
+        return Predictor(fitted.classes, fitted.calibrated, fitted.source.encoder.batch_size, classify)
+
+    def state(self) -> State:
+        now = self.editor.now
+        return state_of(now, self.session, self.path, self.read_only, bool(self.heap.photos(now.classifier)))
+
+    def routers(self) -> list[APIRouter]:
+        from fewsight.serve.routes import classes, downloads, explaining, heap, history, photos  # they import this
+
+        return [module.routes(self) for module in (explaining, classes, photos, history, heap, downloads)]
+
+    def work(self) -> None:
+        with reusing_memory():
+            super().work()
+
+    async def refresh(self) -> None:
+        """While the file cannot be read, or an edit is under way, the last good classifier goes on answering."""
+        if not self.worker.editing and self.editor.stale:
+            try:
+                await self.worker.run_beside(self.editor.refresh)
+            except FewsightError as error:
+                log.warning(f"Still serving the earlier classifier. {error}")
+
+    async def latest(self) -> Snapshot:
+        await self.refresh()
+        return self.editor.now
+
+    async def edit(self, key: str | None, plan: Callable[[Snapshot], Plan], continuing: int | None = None) -> State:
+        return await self.change(key, partial(self.follow, plan, continuing))
+
+    async def change(self, key: str | None, job: Callable[[], Receipt]) -> State:
+        """Run the job in its turn, unless one with this ``key`` has succeeded."""
+        if self.read_only:
+            raise Refusal(403, "This server is read-only.")
+        receipt = await self.worker.run_beside(job if key is None else partial(self._once, key, job))
+        done = receipt.done and printable(receipt.done)
+        state = await run_in_threadpool(self.state)
+        return state.model_copy(update={"done": done, "outcomes": list(receipt.outcomes)})
+
+    def follow(self, plan: Callable[[Snapshot], Plan], continuing: int | None = None) -> Receipt:
+        """Plan and edit, within a job. The plan is made only now, so it sees every change that came before it."""
+        before, planned = self.editor.now, Plan([])
+
+        def edits(now: Snapshot) -> Sequence[Edit]:
+            nonlocal before, planned
+            before, planned = now, plan(now)
+            return planned.edits
+
+        after = self.editor.edit_as_planned(edits, continuing)
+        return Receipt(None if after is before else after.history.done[-1].description, planned.outcomes)
+
+    def _once(self, key: str, job: Callable[[], Receipt]) -> Receipt:
+        if key not in self._receipts:
+            self._receipts[key] = job()
+            if len(self._receipts) > _KEYS_REMEMBERED:
+                del self._receipts[next(iter(self._receipts))]
+        return self._receipts[key]

@@ -1,0 +1,1 @@
+"""The routes under /api, by subject. ``predicting`` imports no torch, and is all that an ONNX file has."""

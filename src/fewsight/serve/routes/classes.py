@@ -1,0 +1,71 @@
+"""Making, renaming, describing and removing classes, and choosing the preset."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from fewsight.classifier.edits import AddClass, Describe, Edit, RemoveClass, RemoveDescription, RenameClass
+from fewsight.classifier.errors import Conflict
+from fewsight.classifier.presets import choose_backbones
+from fewsight.classifier.snapshot import Snapshot
+from fewsight.core.errors import printable
+from fewsight.serve.editing import EditingService, Key, Plan, Receipt
+from fewsight.serve.naming import existing_class, new_label
+from fewsight.serve.reference import ANY_CHANGE, documented, with_json
+from fewsight.serve.refusal import Refusal
+from fewsight.serve.schemas.requests import BY_ID, ClassChange, NewClass, PresetChoice
+from fewsight.serve.schemas.state import State
+
+
+def routes(service: EditingService) -> APIRouter:
+    api = APIRouter(tags=["Classes"])
+
+    @api.post("/classes", **documented("/api/classes", with_json({"label": "washer"}), 409, *ANY_CHANGE))
+    async def add_class(body: NewClass, key: Key) -> State:
+        """Make a class that has no photos yet."""
+        return await service.edit(key, lambda _: Plan([AddClass(new_label(body.label))]))
+
+    renaming = with_json({"label": "washer", "new_label": "flat washer"}, "PATCH")
+
+    @api.patch("/classes", **documented("/api/classes", renaming, 404, 409, *ANY_CHANGE))
+    async def change_class(body: ClassChange, key: Key) -> State:
+        """Rename a class, describe it in words, or both. A description needs a backbone that reads text."""
+        return await service.edit(key, lambda now: Plan(_class_edits(now, body)))
+
+    @api.delete("/classes", **documented("/api/classes?label=nut", "-X DELETE", 404, *ANY_CHANGE))
+    async def remove_class(
+        key: Key,
+        label: Annotated[str | None, Query(description="The class to remove.")] = None,
+        class_id: Annotated[str | None, Query(description=BY_ID)] = None,
+    ) -> State:
+        """Remove a class and its photos."""
+        return await service.edit(key, lambda now: Plan([RemoveClass(existing_class(now, label, class_id))]))
+
+    @api.put("/preset", **documented("/api/preset", with_json({"preset": "default"}, "PUT"), 409, *ANY_CHANGE))
+    async def choose_preset(body: PresetChoice, key: Key) -> State:
+        """Choose the backbones, while there are no photos. They are downloaded if need be. It cannot be undone."""
+
+        def choose() -> Receipt:
+            before, backbones = service.editor.now, choose_backbones([], body.preset)
+            if service.heap.photos(before.classifier):
+                raise Conflict("The preset can be changed only while the heap is empty. Remove its photos first.")
+            changed = service.editor.change_backbones(backbones, service.runtime) is not before
+            return Receipt(f"choose the preset {body.preset}" if changed else None)
+
+        return await service.change(key, choose)
+
+    return api
+
+
+def _class_edits(now: Snapshot, body: ClassChange) -> list[Edit]:
+    label, edits = existing_class(now, body.label, body.class_id), list[Edit]()
+    if body.description is not None:
+        words = " ".join(body.description.split())
+        if printable(words) != words:
+            raise Refusal(422, "A description cannot hold control characters.")
+        edits.append(Describe([(label, words)]) if words else RemoveDescription(label))
+    if body.new_label is not None and not (edits and body.new_label == str(label)):
+        edits.append(RenameClass(label, new_label(body.new_label)))
+    if not edits:
+        raise Refusal(422, "Give a new_label, a description or both.")
+    return edits

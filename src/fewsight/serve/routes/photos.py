@@ -1,0 +1,131 @@
+"""Teaching photos, and moving and removing those that the classifier has."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import APIRouter, File, Form, Path, Query, Response, UploadFile
+
+from fewsight.classifier.edits import AddPhotos, KeepOneDuplicate, MovePhotos, RemovePhotos
+from fewsight.classifier.errors import NotFound
+from fewsight.classifier.inputs import Photo
+from fewsight.classifier.snapshot import Snapshot
+from fewsight.serve import archive
+from fewsight.serve.editing import EditingService, Key, Plan, Receipt
+from fewsight.serve.naming import destination, existing_class
+from fewsight.serve.placing import placing
+from fewsight.serve.reference import ANY_CHANGE, documented, with_json
+from fewsight.serve.refusal import Refusal
+from fewsight.serve.schemas.requests import BY_ID, KeptDuplicate, Move, MoveMany
+from fewsight.serve.schemas.state import State
+from fewsight.serve.uploads import Files, name_of, photos_of
+
+PhotoId = Annotated[str, Path(description="The photo's id.")]
+FromLabel = Annotated[str | None, Query(description="Only from this class.")]
+FromId = Annotated[str | None, Query(description=BY_ID)]
+
+_CONTINUING = "The revision that the last batch of photos led to. If it is still the latest, both are undone together."
+_ARCHIVE = f"At most {archive.MOST_FILES:,} files, and {archive.MOST_BYTES // 10**6:,} MB when unpacked."
+_CHANGE = (404, *ANY_CHANGE)
+
+
+def routes(service: EditingService) -> APIRouter:
+    api = APIRouter(tags=["Photos"])
+
+    @api.post("/photos", **documented("/api/photos?skip_unreadable=true", "-F label=nut -F files=@new.jpg", *_CHANGE))
+    async def add_photos(
+        key: Key,
+        files: Files,
+        label: Annotated[str | None, Form(description="A class, new or not, for all the files.")] = None,
+        class_id: Annotated[str | None, Form(description=BY_ID)] = None,
+        labels: Annotated[list[str] | None, Form(description="In place of those, a class for each file.")] = None,
+        skip_unreadable: Annotated[bool, Query(description="Take the good files, and name the bad ones.")] = False,
+        continuing: Annotated[int | None, Query(description=_CONTINUING)] = None,
+    ) -> State:
+        """Teach the classifier these photos, or correct an answer. A photo that another class has is moved."""
+        photos = await photos_of(files)
+        if labels and (len(labels) != len(photos) or (label, class_id) != (None, None)):
+            raise Refusal(422, "Give one of labels for each of the files, and no label or class_id beside them.")
+
+        def plan(now: Snapshot) -> Plan:
+            classes = [destination(now, own, class_id) for own in labels or [label] * len(photos)]
+            return _adding(now, photos, classes, skip_unreadable)
+
+        return await service.edit(key, plan, continuing)
+
+    @api.post("/archive", **documented("/api/archive", "-F file=@photos.zip", *ANY_CHANGE))
+    async def add_archive(key: Key, file: Annotated[UploadFile, File(description=_ARCHIVE)]) -> State:
+        """Teach the photos of a zip or tar file of class folders, as one change. Unreadable ones are passed over."""
+        name, content = name_of(file), await file.read()
+
+        def add() -> Receipt:
+            known = service.editor.now.classifier.all_classes
+            with archive.archived_photos(name, content, known) as (photos, labels):
+                return service.follow(
+                    lambda now: _adding(now, photos, [destination(now, str(label)) for label in labels], True)
+                )
+
+        return await service.change(key, add)
+
+    @api.patch("/photos/{photo_id}", **documented("/api/photos/ID", with_json({"label": "nut"}, "PATCH"), *_CHANGE))
+    async def move_photo(photo_id: PhotoId, body: Move, key: Key) -> State:
+        """Move a photo to another class."""
+        return await move_photos(MoveMany(ids=[photo_id], **dict(body)), key)
+
+    @api.patch("/photos", **documented("/api/photos", with_json({"ids": ["ID"], "label": "nut"}, "PATCH"), *_CHANGE))
+    async def move_photos(body: MoveMany, key: Key) -> State:
+        """Move several photos, as one change."""
+        return await service.edit(
+            key, lambda now: Plan([MovePhotos(body.ids, destination(now, body.label, body.class_id))])
+        )
+
+    @api.delete("/photos/{photo_id}", **documented("/api/photos/ID", "-X DELETE", *_CHANGE))
+    async def remove_photo(photo_id: PhotoId, key: Key, label: FromLabel = None, class_id: FromId = None) -> State:
+        """Remove a photo."""
+        return await remove_photos([photo_id], key, label, class_id)
+
+    @api.delete("/photos", **documented("/api/photos?id=ID", "-X DELETE", *_CHANGE))
+    async def remove_photos(
+        ids: Annotated[list[str], Query(alias="id", description="A photo's id. Repeatable.")],
+        key: Key,
+        label: FromLabel = None,
+        class_id: FromId = None,
+    ) -> State:
+        """Remove several photos, as one change."""
+
+        def plan(now: Snapshot) -> Plan:
+            everywhere = (label, class_id) == (None, None)
+            return Plan([RemovePhotos(ids, None if everywhere else existing_class(now, label, class_id))])
+
+        return await service.edit(key, plan)
+
+    keeping = with_json({"keep": "ID", "class_id": "CLASS_ID"})
+
+    @api.post("/duplicates", **documented("/api/duplicates", keeping, *_CHANGE))
+    async def keep_one_duplicate(body: KeptDuplicate, key: Key) -> State:
+        """Keep one photo of a group of duplicates, in the class that is named, and remove the others."""
+
+        def plan(now: Snapshot) -> Plan:
+            group = next((ids for ids in now.fitted.findings.duplicate_ids if body.keep in ids), None)
+            if group is None:
+                raise NotFound("That photo has no duplicates. They may have been removed already.")
+            return Plan([KeepOneDuplicate(group, body.keep, now.label_of(body.class_id))])
+
+        return await service.edit(key, plan)
+
+    small = documented("/api/photos/ID/thumbnail", "-o small.jpg", 404, gives="image/jpeg")
+
+    @api.get("/photos/{photo_id}/thumbnail", response_class=Response, **small)
+    async def thumbnail(photo_id: PhotoId) -> Response:
+        """A photo of the classifier or of the heap, as a small JPEG."""
+        draft = service.editor.now.classifier
+        gallery = service.heap.photos(draft).get(photo_id, draft.gallery)
+        if not (content := gallery.thumbnails.get(photo_id)):
+            raise Refusal(404, f"There is no thumbnail with the id {photo_id!r}.")
+        return Response(content, media_type="image/jpeg")
+
+    return api
+
+
+def _adding(now: Snapshot, photos: Sequence[Photo], labels: Sequence[Any], skip_unreadable: bool) -> Plan:
+    intake = AddPhotos(photos, labels, skip_unreadable).embedded(now.classifier.as_draft()).intake
+    return placing(now.classifier, [photo.name for photo in photos], intake)

@@ -1,0 +1,130 @@
+"""A classifier and its findings as the API shows them."""
+
+from collections import defaultdict
+from importlib.util import find_spec
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from fewsight.classifier.findings import ClassResult
+from fewsight.classifier.fitted import Fitted
+from fewsight.classifier.gallery import Gallery, SupportPhoto
+from fewsight.classifier.likeness import lookalikes
+from fewsight.classifier.presets import PRESETS, TEXT_BACKBONE
+from fewsight.classifier.snapshot import Snapshot
+from fewsight.core.errors import printable
+from fewsight.serve.schemas.state import (
+    Confusion,
+    Duplicates,
+    KnownClass,
+    KnownPhoto,
+    PlacedPhoto,
+    Preset,
+    State,
+    Suspect,
+)
+
+_MOST_CONFUSIONS = 50
+_PRESET_USES = {
+    "fast": "The quickest, for a live camera or a slow computer. It sees less detail.",
+    "default": "A good choice for most photos.",
+    "best": "The most accurate, and it reads names and descriptions. It is slower, and a large download.",
+}
+_PRESETS = [
+    Preset(name=name, description=_PRESET_USES.get(name, ""), reads_text=TEXT_BACKBONE in backbones)
+    for name, backbones in PRESETS.items()
+]
+
+
+def state_of(now: Snapshot, session: str, path: Path, read_only: bool, has_heap: bool) -> State:
+    draft, history = now.classifier, now.history
+    backbones = [source.name for source in draft.sources]
+    return State(
+        revision=now.revision,
+        session=session,
+        file_name=printable(path.name),
+        ready=isinstance(draft, Fitted),
+        read_only=read_only,
+        one_class=draft.choices.one_class,
+        classes=_classes(now),
+        backbones=list(map(printable, backbones)),
+        preset=next((name for name, own in PRESETS.items() if list(own) == backbones), None),
+        presets=_PRESETS,
+        can_choose_preset=not (read_only or has_heap or draft.gallery.entries or draft.unlabelled.entries),
+        reads_text=draft.text_reader is not None,
+        can_export=isinstance(draft, Fitted) and all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))),
+        undo=printable(history.done[-1].description) if history.done else None,
+        redo=printable(history.undone[-1].description) if history.undone else None,
+        **_findings(now) if isinstance(draft, Fitted) else {},
+    )
+
+
+def _classes(now: Snapshot) -> list[KnownClass]:
+    draft, photos = now.classifier, defaultdict(list)
+    for entry in draft.gallery.entries:
+        photos[entry.label].append(_shown(entry, draft.gallery))
+    results = {result.label: result for result in draft.findings.classes} if isinstance(draft, Fitted) else {}
+
+    def known(label: Any) -> KnownClass:
+        result = results.get(label) or ClassResult(label=label, photos=0, tested=0, right=0)
+        return KnownClass(
+            label=str(label),
+            id=now.class_ids[label],
+            description=draft.descriptions.get(label),
+            tested=result.tested,
+            right=result.right,
+            accuracy=100 * result.right / result.tested if result.tested else None,
+            photos=photos[label],
+        )
+
+    return list(map(known, draft.all_classes))
+
+
+def _findings(now: Snapshot) -> dict[str, Any]:
+    """The findings of a file of version 1 may not say which photo they mean, and are then left out."""
+    fitted, ids = now.fitted, now.class_ids
+    gallery, findings, by_id = fitted.gallery, fitted.findings, defaultdict(list)
+    for entry in gallery.entries:
+        by_id[entry.id].append(entry)
+
+    def duplicates(digests: list[str]) -> Duplicates:
+        entries = [entry for digest in dict.fromkeys(digests) for entry in by_id[digest]]
+        photos = [PlacedPhoto(**dict(_shown(entry, gallery)), class_id=ids[entry.label]) for entry in entries]
+        return Duplicates(photos=photos, contradiction=len({entry.label for entry in entries}) > 1)
+
+    suspects = [
+        Suspect(
+            photo=_shown(SupportPhoto(suspect.name, suspect.label, suspect.id), gallery),
+            class_id=ids[suspect.label],
+            looks_like=ids[suspect.looks_like],
+            probability=suspect.probability,
+            own_probability=suspect.own_probability,
+        )
+        for suspect in findings.suspects
+        if suspect.id
+    ]
+    confusions = [
+        Confusion(
+            class_id=ids[pair.label],
+            taken_for=ids[pair.taken_for],
+            count=pair.count,
+            photos=[_shown(by_id[digest][0], gallery) for digest in pair.ids],
+            lookalikes=[_shown(entry, gallery) for entry in lookalikes(gallery, pair.ids, pair.taken_for)],
+        )
+        for pair in findings.confusions[:_MOST_CONFUSIONS]
+    ]
+    threshold = fitted.threshold(fitted.choices.rejection_rate)
+    return {
+        "accuracy": findings.accuracy,
+        "interval": findings.interval,
+        "threshold": threshold if isfinite(threshold) else None,
+        "untested": list(map(str, findings.untested)),
+        "fixed_camera": list(map(str, findings.fixed_camera)),
+        "suspects": suspects,
+        "duplicates": [duplicates(digests) for digests in findings.duplicate_ids if digests],
+        "confusions": confusions,
+    }
+
+
+def _shown(entry: SupportPhoto, gallery: Gallery) -> KnownPhoto:
+    return KnownPhoto(id=entry.id, name=printable(entry.name), has_thumbnail=entry.id in gallery.thumbnails)

@@ -1,0 +1,23 @@
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from fewsight.classifier.header import Choices
+from fewsight.runtime.device import Runtime
+from fewsight.serve.editing import EditingService
+from tests.helpers.api import client_of
+
+
+@pytest.fixture
+def start(backbone, tmp_path):
+    """A function that starts the app in this process, on tmp_path/a.fewsight, with the policy that it is given."""
+
+    def start(source=None, read_only=False, backbones=(backbone,), **policy):
+        if source:
+            shutil.copy(source, tmp_path / "a.fewsight")
+        service = EditingService.open(tmp_path / "a.fewsight", backbones, Choices(), Runtime.choose(), read_only)
+        return stack.enter_context(client_of(service, **policy))
+
+    with ExitStack() as stack:
+        yield start
