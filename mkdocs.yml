@@ -60,6 +60,7 @@ nav:
       - data.md
       - benchmarks-data.md
       - recipes.md
+      - protocols.md
       - research-python.md
       - experiments.md
       - Bring your own:

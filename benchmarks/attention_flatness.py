@@ -20,7 +20,7 @@ from torch.nn import functional as F
 import fewsight
 from fewsight.data.decoded import decode_classes
 from fewsight.data.splits import evaluation_classes
-from fewsight.evaluation.protocol import Protocol, choose_episodes
+from fewsight.evaluation.protocol import Protocol
 from fewsight.heads.mlcn import MLCN
 from fewsight.model.card import ModelCard
 from fewsight.model.sources import model_file, shipped_models
@@ -57,7 +57,7 @@ def measure(name: str, data: Path) -> list[dict[str, object]]:
         raise SystemExit(f"{name} is not an MLCN that centres each image by itself.")
     classes = evaluation_classes(data, "val", card.run.classes)
     pixels = decode_classes(classes, model.encoder.preprocessing).pixels
-    episodes, found = choose_episodes(PROTOCOL, classes, None)[1], defaultdict(list)
+    episodes, found = PROTOCOL.draw(np.array(classes.counts)), defaultdict(list)
     for support, queries in zip(episodes.support, episodes.queries, strict=True):
         embedded = (model.embed(torch.as_tensor(pixels[numbers.flatten()])) for numbers in (support, queries))
         for branch, figures in episode_flatness(model.head, *embedded):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fewsight.backbones.own import register_backbone
     from fewsight.classifier.prediction import Prediction
     from fewsight.comparing.compare import compare
+    from fewsight.comparing.curve import Curve, accuracy_curve
     from fewsight.comparing.result import Comparison
     from fewsight.comparing.table import Table
     from fewsight.contract import check_head
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ClassTexts",
     "Comparison",
+    "Curve",
     "EpisodeSampler",
     "Evaluation",
     "Explanation",
@@ -60,6 +62,7 @@ __all__ = [
     "TrainingStep",
     "Traits",
     "__version__",
+    "accuracy_curve",
     "check_backbone",
     "check_head",
     "compare",
@@ -84,6 +87,7 @@ __all__ = [
 _HOMES = {
     "ClassTexts": "heads",
     "Comparison": "comparing.result",
+    "Curve": "comparing.curve",
     "EpisodeSampler": "data.sampler",
     "Evaluation": "evaluation.result",
     "Explanation": "explain.explanation",
@@ -100,6 +104,7 @@ _HOMES = {
     "Table": "comparing.table",
     "TrainingStep": "training.watching",
     "Traits": "heads",
+    "accuracy_curve": "comparing.curve",
     "check_backbone": "contract.backbones",
     "check_head": "contract",
     "compare": "comparing.compare",

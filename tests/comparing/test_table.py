@@ -53,4 +53,4 @@ def test_compare_takes_named_rows_and_several_shots(run, data, tmp_path, capsys)
     assert lines[difference["model"], "3"]["standing"] == "best"
     assert (lines[difference["against"], "3"]["standing"] == "") == difference["significant"]
     assert command(capsys, *words, "--shots", "1,x").status == 2
-    assert "once" in command(capsys, *words, "--shots", 1, "--shots", 5, "--save-episodes", tmp_path / "e.json").err
+    assert "one value" in command(capsys, *words, "--shots", 1, "--shots", 5, "--save-episodes", tmp_path / "e").err

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fewsight.data.episodes import Stream, draw_batch, draw_episodes
+from fewsight.data.episodes import Stream, draw_all_way, draw_batch, draw_episodes, draw_variable
 
 COUNTS = np.array([9, 7, 12, 7, 8, 30])
 
@@ -49,3 +50,39 @@ def test_batches_use_every_image_once_an_epoch():
     first, second = torch.cat([draw_batch(10, 4, step, seed=0) for step in range(5)]).view(2, 10).tolist()
     assert sorted(first) == sorted(second) == list(range(10)) and first != second
     assert len(draw_batch(3, 8, 1, seed=0)) == 8
+
+
+def test_all_way_draws_are_nested_and_even():
+    counts, is_query = np.array([6, 9]), np.isin(np.arange(15), [0, 5, 6, 7, 14])
+    few, more = (draw_all_way(counts, is_query, range(600), shots, 0) for shots in (1, 3))
+    assert torch.equal(few.support, more.support[..., :1]) and (more.support.sort().values.diff() > 0).all()
+    assert few.queries[0].tolist() == [0, 5, 6, 7, 14] and few.targets[0].tolist() == [0, 0, 1, 1, 1]
+    expected = np.where(is_query, 0, np.repeat([600 / 4, 600 / 6], counts))
+    assert np.bincount(few.support.flatten(), minlength=15) == pytest.approx(expected, rel=0.25)
+
+
+def test_variable_episodes_keep_meta_datasets_bounds():
+    counts = np.array([2, 7, 13, *range(30, 600, 10)])
+    labels, drawn = np.arange(len(counts)).repeat(counts), draw_variable(counts, range(300), 1)
+    sizes = []
+    for number in range(300):
+        (support,), (queries,), (targets,) = (part.numpy() for part in drawn.one(number))
+        classes, used = labels[support[:, 0]], [*support[support >= 0], *queries]
+        assert len(set(classes)) == len(classes) and len(set(used)) == len(used)
+        assert ((labels[support] == classes[:, None]) | (support < 0)).all()
+        assert (labels[queries] == classes[targets]).all()
+        assert set(np.bincount(targets)) == {min(10, counts[classes].min() // 2)}
+        sizes.append((len(classes), (support >= 0).sum()))
+    ways, shots = np.array(sizes).T
+    assert (ways.min(), ways.max()) == (5, 50) and ways.mean() == pytest.approx(27.5, abs=2.5)
+    assert shots.min() < 100 and 480 < shots.max() <= 500
+    assert all(map(torch.equal, drawn.one(17), draw_variable(counts, range(17, 18), 1).one(0)))
+
+
+def test_variable_shots_follow_a_classs_size_within_a_factor_of_four():
+    counts = np.array([200, 200, 400, 400, 800])
+    support = draw_variable(counts, range(200), 0).support
+    classes = np.searchsorted(np.cumsum(counts), support[..., 0].numpy(), "right")
+    shares = ((support >= 0).sum(2).numpy() / counts[classes])[(support >= 0).sum((1, 2)) > 300]
+    assert 3 < (shares.max(1) / shares.min(1)).max() < 4.3
+    assert ((support >= 0).sum((1, 2)) / 500).mean() == pytest.approx(0.5, abs=0.06)

@@ -34,6 +34,8 @@ def test_saved_episodes_replay_in_a_copy_with_more_images(data, run, tmp_path):
         ({"queries": [[2], [2, 2]]}, "must all have one size"),
         ({"queries": [[2], [9]]}, "images that the file lists"),
         ({"queries": [[2]]}, "two or more episodes"),
+        ({"protocol": "variable", "support": [[[0], []]] * 2}, "two or more classes"),
+        ({"protocol": "variable", "queries": [[2], [2, 2]]}, "episode 1 uses an image twice"),
         ({"queries": [[-1], [2]]}, "damaged"),
         ({"format": "other"}, "not a fewsight episodes file"),
     ],

@@ -1,6 +1,5 @@
 import json
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,11 +23,12 @@ def compare(
     ] = False,
     label_column: options.LabelColumn = None,
     path_column: options.PathColumn = None,
+    protocol: options.Protocol = "episodes",
     split: options.Split = "test",
-    ways: options.Ways = 5,
+    ways: options.ProtocolWays = None,
     shots: tables.ShotCounts = None,
-    queries: options.Queries = 15,
-    episodes: options.EpisodeCount = 2000,
+    queries: options.ProtocolQueries = None,
+    episodes: options.ProtocolEpisodes = None,
     seed: options.EpisodeSeed = 0,
     imbalance: options.Imbalance = None,
     save_episodes: options.SaveEpisodes = None,
@@ -40,36 +40,36 @@ def compare(
     precision: Precision = "auto",
     plugins: Plugins = None,
 ) -> None:
-    """Test models on the same episodes, with paired differences. By default at 1 shot."""
-    from fewsight.comparing.compare import compare
-    from fewsight.comparing.result import check_folder
+    """Test models on the same episodes, with paired differences. By default at 1 shot; all-way, at 1 to 16."""
+    from fewsight.comparing.compare import compare_at_shots
+    from fewsight.comparing.curve import save_curve_plot
+    from fewsight.comparing.result import Comparison, check_folder
+    from fewsight.evaluation.plan import Request
     from fewsight.experiments.experiment import result_path
     from fewsight.experiments.training_data import data_name
     from fewsight.runtime import ranks
 
     if out is not None:
         check_folder(out)
-    run = partial(
-        compare,
-        _named(models),
-        head=head,
-        against_first=against_first,
-        label_column=label_column,
-        path_column=path_column,
+    request = Request(
+        protocol=protocol,
         split=split,
         ways=ways,
+        shots=tables.shot_counts(shots) if shots else None,
         queries=queries,
         episodes=episodes,
         seed=seed,
         imbalance=imbalance,
         save_episodes=save_episodes,
         replay=replay,
-        device=device,
-        precision=precision,
     )
-    counts = tables.shot_counts(shots or ["1"])
-    if len(data) == len(counts) == 1:
-        result = run(data[0], shots=counts[0])
+
+    def run(root: Path) -> list[Comparison]:
+        rest = (head, against_first, device, precision, label_column, path_column)
+        return compare_at_shots(_named(models), root, request, *rest)
+
+    if len(data) == 1 and not request.is_curve:
+        (result,) = run(data[0])
         if ranks.rank():
             return
         _show(result, result.as_dict() if as_json else None, result.cautions, form)
@@ -78,19 +78,22 @@ def compare(
         return
 
     if save_episodes or replay:
-        raise UsageError("A list of episodes is of one data set and one number of shots. Give --data and --shots once.")
+        raise UsageError("A list of episodes is of one data set. Give --data once.")
     names = [data_name(root, label_column, path_column) for root in data]
     tables.require_distinct(names)
-    results = {(name, n): run(root, shots=n) for name, root in zip(names, data, strict=True) for n in counts}
+    results = [(name, result) for name, root in zip(names, data, strict=True) for result in run(root)]
     if ranks.rank():
         return
-    first, *others = (result.table(name) for (name, _), result in results.items())
+    first, *others = (result.table(name) for name, result in results)
     table = first.join(*others)
-    _show(table, [result.as_dict() for result in results.values()] if as_json else None, table.notes, form)
+    _show(table, [result.as_dict() for _, result in results] if as_json else None, table.notes, form)
     if out is not None:
         table.save(out / "comparison")
-        for (name, count), result in results.items():
-            result.save(result_path(out, name, f"{count}-shot"))
+        if request.is_curve:
+            save_curve_plot(table, out / "curve")
+        for name, result in results:
+            size = "variable" if protocol == "variable" else f"{result.entries[0].runs[0].shots}-shot"
+            result.save(result_path(out, name, size))
 
 
 def _named(words: list[str]) -> list[str] | dict[str, list[str]]:

@@ -54,10 +54,23 @@ Plugins = Annotated[
     ),
 ]
 Split = Annotated[str, Option(help="train, val or test.")]
+Protocol = Annotated[
+    str,
+    Option(
+        help="episodes; all-way, which learns every class from train and tests on the whole split; "
+        "or variable, with Meta-Dataset's ways and shots."
+    ),
+]
 Ways = Annotated[int, Option(help="Classes in an episode.")]
-Shots = Annotated[int, Option(help="Labelled images of each class.")]
 Queries = Annotated[int, Option(help="Images to classify of each class.")]
 EpisodeCount = Annotated[int, Option(help="How many episodes to average.")]
+# The same where a protocol has defaults of its own.
+ProtocolWays = Annotated[int | None, Option(help="Classes in an episode; 5 by default.")]
+ProtocolQueries = Annotated[int | None, Option(help="Images to classify of each class; 15 by default.")]
+ProtocolEpisodes = Annotated[
+    int | None,
+    Option("--episodes", "--seeds", help="How many to average: by default 2000, 600 variable ones or 5 all-way draws."),
+]
 EpisodeSeed = Annotated[int, Option(help="One seed gives every model the same episodes.")]
 Imbalance = Annotated[
     float | None, Option(metavar="ALPHA", help="Spread the queries unevenly, by a Dirichlet distribution. Usually 2.")

@@ -13,27 +13,30 @@ from fewsight.comparing.result import Comparison
 from fewsight.core.errors import UsageError
 from fewsight.data.labelled import DataLike, LabelledData, open_data
 from fewsight.data.splits import evaluation_classes
-from fewsight.evaluation.protocol import Protocol, choose_episodes, keep_episodes
+from fewsight.evaluation.evaluate import one_count
+from fewsight.evaluation.plan import Request
 from fewsight.evaluation.result import Evaluation
-from fewsight.evaluation.subject import Subject
+from fewsight.evaluation.subject import Model, Subject
 from fewsight.runtime import ranks
 from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 
-Compared = str | Path | nn.Module | Evaluation
+Compared = Model | Evaluation
+Models = Sequence[Compared] | Mapping[str, Compared | Sequence[Compared]]
 
 
 def compare(
-    models: Sequence[Compared] | Mapping[str, Compared | Sequence[Compared]],
+    models: Models,
     data: DataLike | None = None,
     *,
     head: str | None = None,
     against_first: bool = False,
+    protocol: str = "episodes",
     split: str = "test",
-    ways: int = 5,
-    shots: int = 1,
-    queries: int = 15,
-    episodes: int = 2000,
+    ways: int | None = None,
+    shots: int | None = None,
+    queries: int | None = None,
+    episodes: int | None = None,
     seed: int = 0,
     imbalance: float | None = None,
     save_episodes: str | Path | None = None,
@@ -68,6 +71,33 @@ def compare(
         print(fewsight.compare({"Ours": ours, "Theirs": theirs}).latex())
         ```
     """
+    request = Request(
+        protocol=protocol,
+        split=split,
+        ways=ways,
+        shots=one_count(shots, protocol),
+        queries=queries,
+        episodes=episodes,
+        seed=seed,
+        imbalance=imbalance,
+        save_episodes=save_episodes,
+        replay=replay,
+    )
+    return compare_at_shots(models, data, request, head, against_first, device, precision, label_column, path_column)[0]
+
+
+def compare_at_shots(
+    models: Models,
+    data: DataLike | None,
+    request: Request,
+    head: str | None,
+    against_first: bool,
+    device: str,
+    precision: str,
+    label_column: str | None,
+    path_column: str | None,
+) -> list[Comparison]:
+    """``compare`` at each of the ``request``'s numbers of shots."""
     rows = {name: _as_list(row) for name, row in models.items()} if isinstance(models, Mapping) else None
     listed = _as_list(models) if rows is None else [model for row in rows.values() for model in row]
     if len(listed) < 2 or not all((rows or {}).values()):
@@ -77,16 +107,18 @@ def compare(
         require_same_episodes(results)
         for result in results:
             require_unseen(result.data, result.model, result.seen_classes)
-    elif results or data is None:
+        return [_comparison(results, rows, against_first)]
+    if results or data is None:
         raise UsageError("Give either models and the data to test them on, or finished evaluations only.")
-    else:
-        protocol = Protocol(ways, shots, queries, episodes, seed, imbalance)
-        ranks.init_process_group()
-        runtime = Runtime.choose(device, precision)
-        subjects = ranks.on_every_rank(lambda: [_subject(model, head) for model in listed])
-        source = ranks.on_every_rank(lambda: open_data(data, label_column, path_column))
-        results = _test_all(subjects, source, split, protocol, save_episodes, replay, runtime)
+    ranks.init_process_group()
+    runtime = Runtime.choose(device, precision)
+    subjects = ranks.on_every_rank(lambda: [_subject(model, head) for model in listed])
+    source = ranks.on_every_rank(lambda: open_data(data, label_column, path_column))
+    by_model = _test_all(subjects, source, request, runtime)
+    return [_comparison(list(results), rows, against_first) for results in zip(*by_model, strict=True)]
 
+
+def _comparison(results: list[Evaluation], rows: dict[str, list[Any]] | None, against_first: bool) -> Comparison:
     if rows is None:
         groups = _grouped_by_seed(results)
     else:
@@ -113,28 +145,22 @@ def _subject(model: Any, head: str | None) -> Subject:
 
 
 def _test_all(
-    subjects: list[Subject],
-    source: LabelledData,
-    split: str,
-    protocol: Protocol,
-    save_episodes: str | Path | None,
-    replay: str | Path | None,
-    runtime: Runtime,
-) -> list[Evaluation]:
+    subjects: list[Subject], source: LabelledData, request: Request, runtime: Runtime
+) -> list[list[Evaluation]]:
+    """For each subject, its result at each number of shots."""
     # Of a plain folder, a model that was trained on it may be tested on a part only.
-    choices = ranks.on_every_rank(lambda: [evaluation_classes(source, split, subject.recorded) for subject in subjects])
+    choices = ranks.on_every_rank(lambda: [evaluation_classes(source, request.split, s.recorded) for s in subjects])
     classes = min(choices, key=lambda choice: len(choice.files))
+    plan = ranks.on_every_rank(lambda: request.plan(source, classes))
     for subject in subjects:
-        require_unseen(classes.place, subject.name, subject.seen(classes))
-    protocol, drawn = choose_episodes(protocol, classes, replay)
-    for subject in subjects:
-        subject.network.require_ways(protocol.ways)
-    keep_episodes(save_episodes, drawn, classes, protocol)
+        require_unseen(plan.classes.place, subject.name, subject.seen(plan.classes))
+        subject.learner.require_ways(plan.ways)
+    plan.save(request.save_episodes)
     results = []
     for subject in subjects:
-        results.append(subject.test(source, split, classes, protocol, drawn, runtime))
-        subject.network.cpu()  # to leave the device to the next one
-        log.info(f"{subject.name}: {results[-1]}")
+        results.append(subject.test(plan, runtime))
+        for result in results[-1]:
+            log.info(f"{subject.name}: {result}")
     return results
 
 

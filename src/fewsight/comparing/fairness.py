@@ -69,6 +69,7 @@ def cautions(groups: list[SeedGroup]) -> list[str]:
     found = [
         _differing("Transduction", results, lambda result: "transductive" if result.transductive else "inductive"),
         _differing("Pretraining", results, _pretraining),
+        _differing("The use of class names", results, lambda result: "read" if result.reads_names else "not read"),
         _differing_keys("Preprocessing", profiles, lambda profile: dict(profile.preprocessing)),
         *_differing_data(trained),
         _differing("The backbone", profiles, lambda profile: profile.backbone),

@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fewsight.comparing.paired import Difference, SeedGroup
-from fewsight.comparing.table import marked
+from fewsight.comparing.table import Table, marked
 from fewsight.core.errors import printable
 
 _BLUE, _ORANGE = "#2b62b8", "#c2571a"
 _LONGEST_NAME = 50
+_MARKERS = "osD^vPX"
 
 
 def plot(entries: list[SeedGroup], differences: list[Difference], kind: str) -> bytes:
@@ -37,6 +38,27 @@ def plot(entries: list[SeedGroup], differences: list[Difference], kind: str) -> 
     return rendered(figure, entries[0].runs[0].setting, kind)
 
 
+def plot_curves(table: Table, kind: str) -> bytes:
+    """Each row's accuracy against the shots, in a panel for each data set."""
+    names = list(dict.fromkeys(column.data for column in table.columns))
+    figure = Figure((max(7.5, 4.5 * len(names)), 4 + 0.2 * len(table.rows)), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        columns = [column for column in table.columns if column.data == name]
+        shots = [column.shots or 0 for column in columns]
+        for number, (label, scores) in enumerate(table.rows.items()):
+            means, widths = zip(*((scores[column].accuracy, scores[column].ci95) for column in columns), strict=True)
+            # A legend would read dollars as mathematics, and would leave out a name that starts with an underscore.
+            legend = " " + marked(_shortened(", ".join(label)), scores[columns[0]].marks).replace("$", r"\$")
+            axes.errorbar(shots, means, widths, marker=_MARKERS[number % len(_MARKERS)], capsize=3, label=legend)
+        axes.set_xscale("log")
+        axes.set_xticks(shots, list(map(str, shots)))
+        axes.minorticks_off()
+        axes.set_ylabel("Accuracy (%)")
+        axes.set_title(printable(name), size="medium", parse_math=False)
+        finish_axes(axes, "Shots")
+    return rendered(figure, "\n".join(table.settings), kind, legend_columns=1)
+
+
 def draw_estimate(
     axes: Axes, height: int, mean: float, ci95: float, marks: Sequence[str], by_seed: Sequence[float] = ()
 ) -> None:
@@ -58,7 +80,7 @@ def finish_axes(axes: Axes, label: str) -> None:
     axes.grid(alpha=0.25)
 
 
-def rendered(figure: Figure, title: str, kind: str) -> bytes:
+def rendered(figure: Figure, title: str, kind: str, legend_columns: int | None = None) -> bytes:
     """The figure under its title and over a legend of its marks, as an "svg" or "png" file."""
     legend: dict[str, Artist] = {}
     for axes in figure.axes:
@@ -66,7 +88,8 @@ def rendered(figure: Figure, title: str, kind: str) -> bytes:
         legend |= dict(zip(labels, handles, strict=True))
     labels = sorted(legend)
     handles = [legend[label] for label in labels]
-    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False, fontsize="small")
+    columns = legend_columns or len(labels)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize="small")
     figure.suptitle(title, size="medium", parse_math=False)
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks

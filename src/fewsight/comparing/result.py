@@ -11,7 +11,7 @@ from fewsight.comparing.table import Column, Label, Score, Table, standings
 from fewsight.core.errors import FewsightError
 from fewsight.core.files import require_writable, write_bytes, write_json
 
-_PROTOCOL = ("ways", "shots", "queries", "episodes", "seed", "imbalance", "split", "benchmark")
+_PROTOCOL = ("protocol", "ways", "shots", "queries", "episodes", "seed", "imbalance", "split", "benchmark")
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,8 @@ class Comparison:
             {entry.name: entry.accuracy for entry in entries},
             lambda best, other: paired_difference(by_name[best], by_name[other], comparisons).significant,
         )
-        column = Column(data or first.benchmark or Path(first.data or "").name, first.shots)
-        setting = f"{first.ways}-way, {first.episodes:,} episodes of the {first.split} classes, seed {first.seed}"
-        if first.imbalance is not None:
-            setting += ", unbalanced queries"
+        shots = None if first.protocol == "variable" else first.shots
+        column = Column(data or first.benchmark or Path(first.data or "").name, shots)
         rows, details = dict[Label, dict[Column, Score]](), dict[Label, dict[str, str]]()
         for entry in entries:
             by_seed = [run.accuracy for run in entry.runs]
@@ -131,7 +129,7 @@ class Comparison:
             details[entry.name,] = {"Method": entry.runs[0].method}
             if len(by_seed) > 1:
                 details[entry.name,]["Each seed"] = ", ".join(f"{accuracy:.2f}" for accuracy in by_seed)
-        return Table(("Model",), rows, [setting], self.cautions, details)
+        return Table(("Model",), rows, [first.sampling], self.cautions, details)
 
 
 def check_folder(folder: Path) -> Path:

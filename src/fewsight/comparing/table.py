@@ -26,8 +26,10 @@ Label = tuple[str, ...]
 
 
 class Column(NamedTuple):
+    """``shots`` is None where they vary."""
+
     data: str
-    shots: int
+    shots: int | None
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Table:
         tables, rows = [self, *others], dict[Label, dict[Column, Score]]()
         if any(table.headings != self.headings for table in others):
             raise UsageError("Only tables whose rows have the same headings can be joined.")
-        columns = [column for table in tables for column in table._columns]
+        columns = [column for table in tables for column in table.columns]
         if twice := [column for column in columns if columns.count(column) > 1]:
             raise UsageError(f"Two of the tables have a column for {_heading(twice[0])}. Name their data differently.")
         for table in tables:
@@ -115,7 +117,7 @@ class Table:
 
     def markdown(self) -> str:
         """The caption, the table and its notes, as Markdown."""
-        titles = [_heading(column if self._several_data else column._replace(data="")) for column in self._columns]
+        titles = [_heading(column if self._several_data else column._replace(data="")) for column in self.columns]
         header, *rows = self._grid(titles, markdown_text, "**{}**".format, seeds_in_cells=True)
         header += map(markdown_text, self._detail_headings)
         for row, label in zip(rows, self.rows, strict=True):
@@ -127,7 +129,7 @@ class Table:
 
     def latex(self) -> str:
         """A `table` environment that needs only the booktabs package. The notes are in its caption."""
-        titles = [counted(column.shots, "shot") for column in self._columns]
+        titles = [_heading(column._replace(data="")) for column in self.columns]
         grid = self._grid(titles, latex_text, r"{{\boldmath\textbf{{{}}}}}".format, seeds_in_cells=False)
         alignment = "l" * len(self.headings) + "c" * (len(grid[0]) - len(self.headings))
         # A dagger takes no room, so that the figures of a column line up.
@@ -158,15 +160,15 @@ class Table:
         return self.markdown()
 
     @property
-    def _columns(self) -> list[Column]:
+    def columns(self) -> list[Column]:
         """Those of one data set stand together."""
         columns = list(dict.fromkeys(column for scores in self.rows.values() for column in scores))
         order = _distinct(column.data for column in columns)
-        return sorted(columns, key=lambda column: (order.index(column.data), column.shots))
+        return sorted(columns, key=lambda column: (order.index(column.data), column.shots or 0))
 
     @property
     def _several_data(self) -> bool:
-        return len({column.data for column in self._columns}) > 1
+        return len({column.data for column in self.columns}) > 1
 
     @property
     def _scores(self) -> list[Score]:
@@ -185,7 +187,7 @@ class Table:
 
     @property
     def _caption(self) -> str:
-        data = self._columns[0].data
+        data = self.columns[0].data
         where = f" on {data}" if data and not self._several_data else ""
         sentences = [f"Accuracy in percent{where}, with its 95% interval over episodes: {'; '.join(self.settings)}."]
         if any(score.standing for score in self._scores):
@@ -210,7 +212,7 @@ class Table:
                 remarks.insert(0, f"{len(score.by_seed)} seeds, SD {score.seed_deviation:.2f}")
             return marked(figure, [escaped(remark) for remark in remarks])
 
-        columns, seeds_column = self._columns, self._has_seeds and not seeds_in_cells
+        columns, seeds_column = self.columns, self._has_seeds and not seeds_in_cells
         grid = [[escaped(text) for text in (*self.headings, *titles)]]
         if seeds_column:
             grid[0].append("Seeds")
@@ -226,7 +228,7 @@ class Table:
 
     def _latex_data_names(self) -> list[str]:
         """A line with each data set's name over its columns, and a line of rules under those."""
-        names, start, cells, rules = [column.data for column in self._columns], len(self.headings) + 1, [], []
+        names, start, cells, rules = [column.data for column in self.columns], len(self.headings) + 1, [], []
         for name in _distinct(names):
             span = names.count(name)
             cells.append(rf"\multicolumn{{{span}}}{{c}}{{{latex_text(name)}}}")
@@ -236,7 +238,7 @@ class Table:
 
 
 def _heading(column: Column) -> str:
-    shots = counted(column.shots, "shot")
+    shots = "variable shots" if column.shots is None else counted(column.shots, "shot")
     return f"{column.data}, {shots}" if column.data else shots
 
 

@@ -4,15 +4,19 @@ The randomness is a hash, not a generator with a state. So episode 17 is the sam
 in any batch, process or NumPy version, and a resumed run needs only its step.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fewsight.core.errors import UsageError
+
+ProtocolName = Literal["episodes", "all-way", "variable"]
+EMPTY = -1
 
 
 class Stream(IntEnum):
@@ -23,14 +27,68 @@ class Stream(IntEnum):
     BASE_BATCH = 2
     STEP = 3
     IMBALANCE = 4
+    ALL_WAY = 5
+    VARIABLE = 6
+
+
+class VariableSizes(NamedTuple):
+    """The bounds of Meta-Dataset's episodes (Triantafillou et al., 2020)."""
+
+    fewest_ways: int = 5
+    most_ways: int = 50
+    most_queries: int = 10
+    most_support: int = 500
+    most_contribution: int = 100  # of one class to the size of the support set
+    most_weight: float = 2.0  # by which a class's share of the shots is multiplied or divided
+
+
+VARIABLE = VariableSizes()
 
 
 class Episodes(NamedTuple):
-    """Image numbers ``support`` [E, N, K] and ``queries`` [E, Q]; each query's way in ``targets`` [E, Q]."""
+    """Image numbers ``support`` [E, N, K] and ``queries`` [E, Q]; each query's way in ``targets`` [E, Q].
+
+    Where episodes differ in size, the last ways, shots and queries of the smaller ones are ``EMPTY``.
+    """
 
     support: Tensor
     queries: Tensor
     targets: Tensor
+
+    @property
+    def ragged(self) -> bool:
+        return bool((self.support[..., -1] == EMPTY).any() or (self.queries[:, -1] == EMPTY).any())
+
+    @property
+    def images(self) -> Tensor:
+        """The numbers [n] of all that are used, sorted."""
+        used = np.zeros(int(max(self.support.max(), self.queries.max())) + 2, bool)  # the last stands for EMPTY
+        used[self.support.numpy()] = used[self.queries.numpy()] = True
+        return torch.from_numpy(np.flatnonzero(used[:-1]))
+
+    def one(self, number: int) -> "Episodes":
+        """That episode alone, with no empty way or query."""
+        filled, asked = self.support[number] != EMPTY, self.queries[number] != EMPTY
+        support = self.support[number, filled[:, 0], : int(filled.sum(1).max())]
+        return Episodes(support[None], self.queries[number, asked][None], self.targets[number, asked][None])
+
+    def renumbered(self, images: Tensor) -> "Episodes":
+        """With each image's place among these sorted ``images`` [n] as its number."""
+        places = images.new_zeros(int(images[-1]) + 1).index_copy(0, images, torch.arange(len(images)))
+        return Episodes(looked_up(places, self.support), looked_up(places, self.queries), self.targets)
+
+
+def looked_up(table: Tensor, index: Tensor) -> Tensor:
+    """``table[index]``, in which what is ``EMPTY`` stays so."""
+    return torch.cat([table, table.new_tensor([EMPTY])])[index]
+
+
+def padded(parts: Sequence[Tensor]) -> Tensor:
+    """Tensors of different sizes, stacked, with ``EMPTY`` after the end of each."""
+    stacked = torch.full((len(parts), *np.max([part.shape for part in parts], 0)), EMPTY)
+    for room, part in zip(stacked, parts, strict=True):
+        room[tuple(map(slice, part.shape))] = part
+    return stacked
 
 
 def check_seed(seed: int) -> None:
@@ -68,12 +126,48 @@ def draw_unbalanced(
     taken, places = np.zeros((len(rows), ways), np.int64), np.empty((len(rows), total), np.int64)
     for turn in range(total):  # Pólya's urn: a class that was drawn is the likelier to be drawn again
         edges = np.cumsum(np.where(taken < most, concentration + taken, 0), axis=1)
-        uniform = (_mix(keys, turn) >> np.uint64(12)) / 2**52
-        way = (edges <= uniform[:, None] * edges[:, -1:]).sum(1)
+        way = (edges <= _uniform(_mix(keys, turn))[:, None] * edges[:, -1:]).sum(1)
         places[:, turn] = way * most + taken[rows, way]
         taken[rows, way] += 1
     chosen = torch.from_numpy(np.sort(places))
     return Episodes(support, pool.gather(1, chosen), chosen // most)
+
+
+def draw_all_way(counts: np.ndarray, is_query: np.ndarray, numbers: range, shots: int, seed: int) -> Episodes:
+    """Episodes of all classes. Each asks all the images that ``is_query`` [n] marks, and draws shots from the rest.
+
+    A draw's first k shots are the same whatever their number, so the points of a curve are paired.
+    """
+    labels = np.arange(len(counts)).repeat(counts)
+    pools = np.split(np.flatnonzero(~is_query), np.cumsum(np.bincount(labels[~is_query]))[:-1])
+    keys = _mix(_mix(_key(seed, Stream.ALL_WAY), np.array(numbers))[:, None], np.arange(len(counts)))  # [E, N]
+    support = np.stack([pool[_order(keys[:, way], len(pool))[:, :shots]] for way, pool in enumerate(pools)], 1)
+    queries, targets = (torch.from_numpy(part) for part in (np.flatnonzero(is_query), labels[is_query]))
+    return Episodes(torch.from_numpy(support), queries.expand(len(numbers), -1), targets.expand(len(numbers), -1))
+
+
+def draw_variable(counts: np.ndarray, numbers: range, seed: int) -> Episodes:
+    """Episodes whose ways and shots vary as Meta-Dataset's do on a set without a hierarchy of classes."""
+    starts, drawn = np.cumsum(counts) - counts, []
+    for number in numbers:
+        keys = _mix(_mix(_key(seed, Stream.VARIABLE), number), np.arange(5))
+        ways_key, classes_key, size_key, weights_key, images_key = keys[:, None]
+        choices = min(VARIABLE.most_ways, len(counts)) - VARIABLE.fewest_ways + 1
+        ways = VARIABLE.fewest_ways + int(choices * _uniform(ways_key)[0])
+        classes = _order(classes_key, len(counts))[0, :ways]
+        sizes = counts[classes]
+        queries = min(VARIABLE.most_queries, sizes.min() // 2)
+        contributions = (1 - _uniform(size_key)) * np.minimum(VARIABLE.most_contribution, sizes - queries)
+        total = min(VARIABLE.most_support, np.ceil(contributions).sum())
+        weights = sizes * VARIABLE.most_weight ** (2 * _uniform(_mix(weights_key, np.arange(ways))) - 1)
+        shots = np.minimum(1 + (weights / weights.sum() * (total - ways)).astype(int), sizes - queries)
+        images = [
+            torch.from_numpy(starts[label] + _order(_mix(images_key, way), counts[label])[0, : queries + shots[way]])
+            for way, label in enumerate(classes)
+        ]
+        support, asked = padded([own[queries:] for own in images]), torch.cat([own[:queries] for own in images])
+        drawn.append((support, asked, torch.arange(ways).repeat_interleave(int(queries))))
+    return Episodes(*map(padded, zip(*drawn, strict=True)))
 
 
 def draw_batch(images: int, size: int, step: int, seed: int) -> Tensor:
@@ -90,7 +184,17 @@ def step_seed(seed: int, step: int) -> int:
 
 @lru_cache(maxsize=2)
 def _shuffled(images: int, seed: int, epoch: int) -> np.ndarray:
-    return np.argsort(_mix(_mix(_key(seed, Stream.BASE_BATCH), epoch), np.arange(images)), kind="stable")
+    return _order(_mix(_key(seed, Stream.BASE_BATCH), epoch), images)[0]
+
+
+def _order(keys: np.ndarray, size: int) -> np.ndarray:
+    """For each key [n], the numbers below ``size`` in a random order: [n, size]."""
+    return np.argsort(_mix(keys[:, None], np.arange(size)), kind="stable")
+
+
+def _uniform(keys: np.ndarray) -> np.ndarray:
+    """From 0 to just below 1."""
+    return (keys >> np.uint64(12)) / 2**52
 
 
 def _distinct(keys: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:

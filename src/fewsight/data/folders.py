@@ -53,6 +53,11 @@ class ClassFiles:
         return [path for files in self.files.values() for path in files]
 
     @property
+    def counts(self) -> list[int]:
+        """How many files each class has."""
+        return [len(files) for files in self.files.values()]
+
+    @property
     def names(self) -> list[str]:
         """Each of ``paths`` from the folder, so that it is the same in any copy of the data."""
         start = str(self.folder / "_")[:-1]
@@ -72,17 +77,22 @@ class ClassFiles:
 
     def require_episodes(self, ways: int, shots: int, queries: int) -> None:
         """Stop unless every episode of this size can be drawn."""
+        self.require_ways(ways)
+        self.require_images(shots + queries, f"{shots} for shots and {queries} for queries")
+
+    def require_ways(self, ways: int) -> None:
         if len(self.files) < ways:
             raise FewsightError(
                 f"{self.place}: {ways} ways need {ways} classes, but there "
                 f"{'is only' if len(self.files) == 1 else 'are only'} {counted(len(self.files), 'class')}."
             )
-        needed = shots + queries
+
+    def require_images(self, needed: int, use: str) -> None:
         short = [f"'{name}' has {len(paths)}" for name, paths in self.files.items() if len(paths) < needed]
         if short:
             raise FewsightError(
                 f"{self.place}: too few images in {counted(len(short), 'class')}: {some(short)}. Each class "
-                f"needs {needed} images ({shots} for shots and {queries} for queries)."
+                f"needs {counted(needed, 'image')} ({use})."
             )
 
 

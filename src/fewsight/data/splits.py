@@ -4,6 +4,8 @@ import hashlib
 import os
 from pathlib import Path
 
+import numpy as np
+
 from fewsight.config.schema import Data
 from fewsight.core.errors import FewsightError, UsageError, suggest
 from fewsight.data import layouts
@@ -61,7 +63,7 @@ def knows_classes(data: DataLike, tested: ClassFiles, recorded: dict[str, list[s
 
 def divide_classes(names: list[str], settings: Data) -> dict[str, list[str]]:
     """A split by class that depends only on the names and the settings."""
-    order = sorted(names, key=lambda name: hashlib.sha256(os.fsencode(f"{settings.split_seed}/{name}")).digest())
+    order = sorted(names, key=lambda name: _lot(settings.split_seed, name))
     # Enough held-out classes for the usual episode if they can be spared, and else for a 2-way one.
     least = _USUAL_WAYS if len(names) >= 3 * _USUAL_WAYS else min(2, len(names) // 3)
     val, test = (
@@ -69,6 +71,17 @@ def divide_classes(names: list[str], settings: Data) -> dict[str, list[str]]:
     )
     parts = (order[test + val :], order[test : test + val], order[:test])
     return {split: sorted(part) for split, part in zip(SPLITS, parts, strict=True)}
+
+
+def divide_images(classes: ClassFiles, shots: int, seed: int) -> np.ndarray:
+    """Which images [n] to test on: half of each class, or fewer if the rest would be too few for the ``shots``."""
+    lots = np.array([_lot(seed, text_key(name)).hex() for name in classes.names])
+    places = [own.argsort().argsort() for own in np.split(lots, np.cumsum(classes.counts)[:-1])]
+    return np.concatenate([own < min(len(own) // 2, len(own) - shots) for own in places])
+
+
+def _lot(seed: int, name: str) -> bytes:
+    return hashlib.sha256(os.fsencode(f"{seed}/{name}")).digest()
 
 
 def _part(everything: ClassFiles, split: str, names: list[str]) -> ClassFiles:

@@ -77,7 +77,7 @@ def evaluate_features(
     drawn = protocol.draw(counts)
     with reusing_memory():
         embeddings = method.embed(Features(grid.mean((2, 3)) if values.dim() == 4 else grid[..., 0, 0], grid))
-        answers = score_episodes(method, embeddings, drawn.support, drawn.queries, target)
+        answers = score_episodes(method, embeddings, rows.labels, drawn, target)
     return summarise(
         answers,
         drawn,

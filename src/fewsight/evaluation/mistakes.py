@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fewsight.data.decoded import ClassSet
-from fewsight.data.episodes import Episodes
+from fewsight.data.episodes import EMPTY, Episodes, looked_up
 
 _MOST_CONFUSIONS = 100
 _WORST_EPISODES = 3
@@ -41,20 +41,27 @@ class BadEpisode(NamedTuple):
     ways: list[Way]
 
 
+def episode_accuracies(episodes: Episodes, answers: Tensor) -> np.ndarray:
+    """In percent. ``answers`` [E, Q] are the predicted ways, here and below."""
+    asked = episodes.targets != EMPTY
+    return 100 * (((answers == episodes.targets) & asked).sum(1).double() / asked.sum(1)).numpy()
+
+
 def class_accuracy(images: ClassSet, episodes: Episodes, answers: Tensor) -> dict[str, float]:
-    """``answers`` [E, Q] are the predicted ways, here and below."""
-    labels = images.labels[episodes.queries]
-    asked = torch.bincount(labels.flatten(), minlength=len(images.classes)).tolist()
-    right = torch.bincount(labels[answers == episodes.targets], minlength=len(images.classes)).tolist()
+    real = episodes.targets != EMPTY
+    labels = images.labels[episodes.queries[real]]
+    asked = torch.bincount(labels, minlength=len(images.classes)).tolist()
+    right = torch.bincount(labels[(answers == episodes.targets)[real]], minlength=len(images.classes)).tolist()
     return {name: 100 * r / a for name, r, a in zip(images.classes, right, asked, strict=True) if a}
 
 
 def confusions(images: ClassSet, episodes: Episodes, answers: Tensor) -> list[Confusion]:
     """The commonest mistakes first."""
-    ways, total = images.labels[episodes.support[..., 0]], len(images.classes)  # [E, N]
-    codes = ways.gather(1, episodes.targets) * total + ways.gather(1, answers)
+    ways, total = looked_up(images.labels, episodes.support[..., 0]), len(images.classes)  # [E, N]
+    targets, real = episodes.targets.clamp_min(0), episodes.targets != EMPTY
+    codes = ways.gather(1, targets) * total + ways.gather(1, answers.clamp_min(0))
     pairs, counts = np.unique(codes.numpy()[(answers != episodes.targets).numpy()], return_counts=True)
-    query_counts = torch.zeros_like(ways).scatter_add_(1, episodes.targets, torch.ones_like(answers)).numpy()
+    query_counts = torch.zeros_like(ways).scatter_add_(1, targets, real.long()).numpy()
     commonest = np.argsort(-counts, kind="stable")[:_MOST_CONFUSIONS]
     among = cache(lambda label: ways.numpy() == label)
     beside = cache(lambda label: among(label).any(1))
@@ -69,15 +76,15 @@ def confusions(images: ClassSet, episodes: Episodes, answers: Tensor) -> list[Co
 
 def worst_episodes(images: ClassSet, paths: list[Path], episodes: Episodes, answers: Tensor) -> list[BadEpisode]:
     """``paths`` are the files of the set's images, in its order."""
-    accuracies, labels, worst = 100 * (answers == episodes.targets).double().mean(1), images.labels, []
-    for number in accuracies.argsort(stable=True)[:_WORST_EPISODES].tolist():
-        support = episodes.support[number].tolist()
-        counts = episodes.targets[number].bincount(minlength=len(support)).tolist()
+    accuracies, labels, worst = episode_accuracies(episodes, answers), images.labels, []
+    for number in accuracies.argsort(kind="stable")[:_WORST_EPISODES].tolist():
+        (support,), (queries,), (targets,) = episodes.one(number)
+        counts = targets.bincount(minlength=len(support)).tolist()
         ways = [
-            Way(images.classes[labels[shots[0]]], [paths[shot] for shot in shots], count, [])
-            for shots, count in zip(support, counts, strict=True)
+            Way(images.classes[labels[shots[0]]], [paths[shot] for shot in shots if shot != EMPTY], count, [])
+            for shots, count in zip(support.tolist(), counts, strict=True)
         ]
-        rows = torch.stack([episodes.queries[number], episodes.targets[number], answers[number]], 1)
+        rows = torch.stack([queries, targets, answers[number, : len(queries)]], 1)
         for image, target, answer in rows.tolist():
             if answer != target:
                 ways[target].mistakes.append((paths[image], ways[answer].label))

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from fewsight.backbones.encoder import Encoder
 from fewsight.config.schema import Preprocessing
 from fewsight.core.settings import Settings
 from fewsight.data.pixel_rule import PixelRule
+from fewsight.evaluation.learners import ClassifierLearner, HeadLearner
 from fewsight.model.card import ModelCard
-from fewsight.model.network import FewShotModel
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,12 @@ class Profile:
     head_settings: Settings
 
     @classmethod
-    def of(cls, model: FewShotModel, card: ModelCard | None, pixel_rule: PixelRule) -> "Profile":
-        encoder, name = model.encoder, card.run.recipe.backbone.name if card else "a network"
-        weights, (channels, height, width) = sum(weight.numel() for weight in encoder.parameters()), encoder.shape
-        backbone = f"{name} with {weights:,} weights and a map of {channels} × {height} × {width}"
-        return cls(card, backbone, encoder.preprocessing, pixel_rule, model.head.settings)
+    def of(cls, learner: HeadLearner | ClassifierLearner, card: ModelCard | None, pixel_rule: PixelRule) -> "Profile":
+        name = card.run.recipe.backbone.name if card else "a network"
+        backbone = ", and ".join(f"{name} with {_size(encoder)}" for encoder in learner.encoders)
+        return cls(card, backbone, learner.preprocessing, pixel_rule, learner.settings)
+
+
+def _size(encoder: Encoder) -> str:
+    weights, (channels, height, width) = sum(weight.numel() for weight in encoder.parameters()), encoder.shape
+    return f"{weights:,} weights and a map of {channels} × {height} × {width}"

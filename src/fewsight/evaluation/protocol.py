@@ -1,22 +1,27 @@
-"""Which episodes a model is tested on."""
+"""The size and the kind of the episodes that a model is tested on."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from fewsight.core.errors import UsageError
-from fewsight.data.episode_file import check_episodes_destination, read_episodes, write_episodes
-from fewsight.data.episodes import Episodes, Stream, check_seed, draw_episodes, draw_unbalanced
-from fewsight.data.folders import ClassFiles
-from fewsight.runtime import ranks
+from fewsight.data.episodes import (
+    EMPTY,
+    Episodes,
+    ProtocolName,
+    Stream,
+    check_seed,
+    draw_episodes,
+    draw_unbalanced,
+)
 
 MOST_IMAGE_DRAWS = 10**8
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """``queries`` counts for each class; with an ``imbalance``, on average."""
+    """``queries`` counts for each class. Where a size is not the same throughout, it is the rounded mean."""
 
     ways: int
     shots: int
@@ -24,6 +29,7 @@ class Protocol:
     episodes: int
     seed: int
     imbalance: float | None = None
+    protocol: ProtocolName = "episodes"
 
     def __post_init__(self) -> None:
         for name, least in (("ways", 2), ("shots", 1), ("queries", 1), ("episodes", 2)):
@@ -35,31 +41,17 @@ class Protocol:
             raise UsageError(f"--imbalance must be a number above 0, such as 2, not {self.imbalance}.")
         check_seed(self.seed)
 
+    @classmethod
+    def of(cls, episodes: Episodes, protocol: ProtocolName, seed: int, imbalance: float | None = None) -> Self:
+        """The description of ``episodes`` that are already drawn."""
+        parts = (episodes.support[..., 0], episodes.support, episodes.queries)
+        count, (ways, shots, queries) = len(episodes.support), (int((part != EMPTY).sum()) for part in parts)
+        sizes = round(ways / count), round(shots / ways), max(1, round(queries / ways))
+        return cls(*sizes, count, seed, imbalance, protocol)
+
     def draw(self, counts: np.ndarray) -> Episodes:
-        """From images that are stored class after class, ``counts`` [classes] of each."""
+        """Episodes of just this size, from images that are stored class after class, ``counts`` [classes] of each."""
         size = (counts, range(self.episodes), self.ways, self.shots, self.queries, self.seed)
         if self.imbalance is None:
             return draw_episodes(*size, Stream.EVALUATION)
         return draw_unbalanced(*size, self.imbalance)
-
-
-def choose_episodes(protocol: Protocol, classes: ClassFiles, replay: str | Path | None) -> tuple[Protocol, Episodes]:
-    """Those of the ``replay`` file, with their own protocol, or else new ones."""
-    if replay is None:
-        classes.require_episodes(protocol.ways, protocol.shots, protocol.queries)
-        return protocol, protocol.draw(np.array([len(files) for files in classes.files.values()]))
-    episodes, listed = read_episodes(Path(replay), classes)
-    count, ways, shots = episodes.support.shape
-    queries = max(1, round(episodes.queries.shape[1] / ways))
-    return Protocol(ways, shots, queries, count, listed.seed, listed.imbalance), episodes
-
-
-def keep_episodes(path: str | Path | None, episodes: Episodes, classes: ClassFiles, protocol: Protocol) -> None:
-    """Write the list of episodes, if a ``path`` is given."""
-
-    def write(file: Path) -> None:
-        check_episodes_destination(file)
-        write_episodes(file, episodes, classes, protocol.seed, protocol.imbalance)
-
-    if path is not None:
-        ranks.on_rank_zero(lambda: write(Path(path)))

@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from fewsight.data.decoded import ClassSet
-from fewsight.data.episodes import Episodes
-from fewsight.evaluation.mistakes import BadEpisode, Confusion, class_accuracy, confusions
+from fewsight.data.episodes import Episodes, ProtocolName
+from fewsight.evaluation.mistakes import BadEpisode, Confusion, class_accuracy, confusions, episode_accuracies
 from fewsight.evaluation.profile import Profile
 from fewsight.evaluation.protocol import Protocol
 from fewsight.evaluation.statistics import mean_with_interval
@@ -26,12 +26,16 @@ class Evaluation:
     Attributes:
         accuracy: The mean accuracy over the episodes, in percent.
         ci95: The half-width of Student's 95% interval for that mean.
-        ways: The classes in an episode.
+        protocol: ``"episodes"``, ``"all-way"`` or ``"variable"``.
+        ways: The classes in an episode. Here and below, a size that varies is given by its rounded mean.
         shots: The labelled images of each class.
-        queries: The images to classify of each class; with an ``imbalance``, on average.
-        episodes: How many episodes were averaged.
+        queries: The images to classify of each class.
+        episodes: How many episodes were averaged. In the all-way protocol, each is one draw of the shots.
         seed: The seed that they were drawn from.
         imbalance: The concentration of the Dirichlet distribution that spread the queries, if one did.
+        test_images: How many images the all-way protocol tested on.
+        division_seed: The seed that chose those images, if the data has no splits of its own.
+        reads_names: The method read the classes' names.
         transductive: The method saw all of an episode's queries together.
         pretrained: The backbone learned from outside data, which may include the classes that were tested.
         fingerprint: A digest of the tested images and their preprocessing.
@@ -63,12 +67,16 @@ class Evaluation:
 
     accuracy: float
     ci95: float
+    protocol: ProtocolName = "episodes"
     ways: int
     shots: int
     queries: int
     episodes: int
     seed: int
     imbalance: float | None
+    test_images: int | None = None
+    division_seed: int | None = None
+    reads_names: bool = False
     transductive: bool
     pretrained: bool
     fingerprint: str
@@ -104,6 +112,7 @@ class Evaluation:
         marks = {
             "transductive": self.transductive,
             "pretrained": self.pretrained,
+            "reads class names": self.reads_names,
             "includes training classes": self.seen_classes,
             "training classes unknown": self.unknown_classes,
             f"untrained {self.untrained}": self.untrained,
@@ -115,10 +124,21 @@ class Evaluation:
     @property
     def setting(self) -> str:
         """The size and number of the episodes, in words."""
-        details = [f"{self.ways}-way {self.shots}-shot", f"{self.episodes} episodes", f"seed {self.seed}"]
-        if self.imbalance is not None:
-            details.append("unbalanced queries")
-        return ", ".join(details)
+        if self.protocol == "all-way":
+            return f"all-way {self.shots}-shot, {self.sampling}"
+        size = "variable ways and shots" if self.protocol == "variable" else f"{self.ways}-way {self.shots}-shot"
+        unbalanced = "" if self.imbalance is None else ", unbalanced queries"
+        return f"{size}, {self.episodes} episodes, seed {self.seed}{unbalanced}"
+
+    @property
+    def sampling(self) -> str:
+        """The same without the shots, for the caption of a table that has them in its headings."""
+        if self.protocol == "all-way":
+            images = f"{self.split if self.division_seed is None else 'held-out'} images"
+            return f"{self.ways} classes, {self.test_images:,} {images}, {self.episodes} draws, seed {self.seed}"
+        ways = "variable ways" if self.protocol == "variable" else f"{self.ways}-way"
+        unbalanced = "" if self.imbalance is None else ", unbalanced queries"
+        return f"{ways}, {self.episodes:,} episodes of the {self.split} classes, seed {self.seed}{unbalanced}"
 
     def __str__(self) -> str:
         return f"{self.accuracy:.2f}% ± {self.ci95:.2f} (95% interval; {', '.join([self.setting, *self.marks])})"
@@ -126,12 +146,13 @@ class Evaluation:
 
 def summarise(answers: Tensor, episodes: Episodes, protocol: Protocol, images: ClassSet, **facts: Any) -> Evaluation:
     """``answers`` [E, Q] are the predicted ways. ``facts`` are the fields that describe the model."""
-    accuracies = 100 * (answers == episodes.targets).double().mean(1).numpy()
+    accuracies = episode_accuracies(episodes, answers)
     accuracy, ci95 = mean_with_interval(accuracies)
     return Evaluation(
         accuracy=accuracy,
         ci95=ci95,
         **asdict(protocol),
+        test_images=episodes.queries.shape[1] if protocol.protocol == "all-way" else None,
         fingerprint=images.fingerprint,
         episodes_digest=_episodes_digest(images, episodes),
         class_accuracy=class_accuracy(images, episodes, answers),

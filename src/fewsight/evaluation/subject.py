@@ -3,112 +3,135 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from torch import nn
 
 from fewsight.accel import reusing_memory, sharing_cores
+from fewsight.classifier.presets import choose_backbones
+from fewsight.core.errors import UsageError
 from fewsight.data.decoded import decode_classes
-from fewsight.data.episodes import Episodes
 from fewsight.data.folders import ClassFiles
 from fewsight.data.labelled import LabelledData
 from fewsight.data.pixel_rule import NEW_RULE
 from fewsight.data.prepared import prepared_dataset
 from fewsight.data.splits import knows_classes
 from fewsight.data.text import text_key
-from fewsight.evaluation.live import live_model
+from fewsight.evaluation.feature_cache import with_cached_features
+from fewsight.evaluation.learners import CLASSIFIER_HEADS, ClassifierLearner, HeadLearner
+from fewsight.evaluation.live import live_model, live_source
 from fewsight.evaluation.mistakes import worst_episodes
+from fewsight.evaluation.plan import Plan
 from fewsight.evaluation.profile import Profile
-from fewsight.evaluation.protocol import Protocol
 from fewsight.evaluation.result import Evaluation, summarise
-from fewsight.evaluation.runner import predict_episodes
+from fewsight.heads import HEADS
 from fewsight.model.card import ModelCard
-from fewsight.model.encoders import open_source
+from fewsight.model.encoders import Source, open_source
 from fewsight.model.network import FewShotModel
 from fewsight.model.untrained import warn_if_untrained
 from fewsight.runtime import ranks
 from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 
+Model = str | Path | nn.Module
+_PRESET = "preset:"
+
 
 class Subject:
     """``recorded`` are the classes of the model's own run, by split. Only a model file has a ``card``."""
 
     def __init__(
-        self,
-        model: str | Path | nn.Module,
-        head: str | None,
-        overrides: Mapping[str, Any] | None = None,
-        spare_head: str | None = None,
+        self, model: Model, head: str | None, overrides: Mapping[str, Any] | None = None, spare_head: str | None = None
     ) -> None:
         """``spare_head`` is for a backbone that has none."""
         self.card: ModelCard | None = None
+        self.learner: HeadLearner | ClassifierLearner
         if isinstance(model, nn.Module):
             head = head or (None if isinstance(model, FewShotModel) else spare_head)
-            self.name, self.network = type(model).__name__, live_model(model, head, overrides)
+            self.name, self.learner = type(model).__name__, _live_learner(model, head, overrides)
         else:
-            source = open_source(model)
-            head = head or (None if source.card else spare_head)
-            self.name, self.card, self.network = str(model), source.card, source.with_head(head, overrides)
-        self.pretrained = self.card.pretrained if self.card else self.network.encoder.backbone.pretrained
+            preset = str(model).removeprefix(_PRESET) if str(model).startswith(_PRESET) else None
+            names = choose_backbones([], preset) if preset is not None else [str(model)]
+            sources = [with_cached_features(open_source(name)) for name in names]
+            head = head or ("auto" if preset else None if sources[0].card else spare_head)
+            self.name, self.card, self.learner = str(model), sources[0].card, _learner(sources, head, overrides)
+        self.pretrained = self.card.pretrained if self.card else self.learner.encoders[0].backbone.pretrained
         self.unknown_classes = self.card.unknown_classes if self.card else isinstance(model, nn.Module)
         self.recorded = self.card.run.classes if self.card else {"train": []}
         if self.card:
             train = self.card.run.recipe.train
             if (done := (train.schedule_start or 0) + self.card.steps_done) < train.schedule_length:
                 log.warning(f"{self.name}: the run is unfinished, at step {done} of {train.schedule_length}.")
-        self.untrained = warn_if_untrained(self.name, self.card, self.network)
+        network = self.learner.network if isinstance(self.learner, HeadLearner) else None
+        self.untrained = warn_if_untrained(self.name, self.card, network)
 
     def seen(self, classes: ClassFiles) -> list[str]:
         """Those of ``classes`` that any run in the model's chain was trained on."""
         return classes_among(classes.files, self.card.run.classes_in_chain("train") if self.card else [])
 
-    def test(
-        self,
-        source: LabelledData,
-        split: str,
-        classes: ClassFiles,
-        protocol: Protocol,
-        episodes: Episodes,
-        runtime: Runtime,
-    ) -> Evaluation:
-        network, card, dataset = self.network, self.card, prepared_dataset(source.folder)
+    def test(self, plan: Plan, runtime: Runtime) -> list[Evaluation]:
+        """One result for each of the plan's tests."""
+        learner, card, source, classes = self.learner, self.card, plan.source, plan.classes
         rule = ranks.on_every_rank(lambda: classes.pixel_rule(card.run.pixel_rule if card else NEW_RULE))
-        images = ranks.on_every_rank(lambda: decode_classes(classes, network.encoder.preprocessing, rule))
-        ranks.require_agreement([images.fingerprint, protocol], "images and episodes")
-        network.run_on(runtime)
-        trained_here = card if card and card.run.made_by == "train" else None
+        images = ranks.on_every_rank(lambda: decode_classes(classes, learner.preprocessing, rule))
+        ranks.require_agreement([images.fingerprint, [test.protocol for test in plan.tests]], "images and episodes")
+        dataset, trained_here = prepared_dataset(source.folder), card if card and card.run.made_by == "train" else None
         with reusing_memory(), sharing_cores():
-            answers = predict_episodes(network, images, episodes, keep=True)
-        return summarise(
-            answers,
-            episodes,
-            protocol,
-            images,
-            transductive=network.head.traits.transductive,
-            pretrained=self.pretrained,
-            unknown_classes=self.unknown_classes,
-            untrained=self.untrained,
-            training_steps=trained_here.total_steps if trained_here else None,
-            training_seconds=round(trained_here.total_seconds, 1) if trained_here else None,
-            model=self.name,
-            method=network.method,
-            data=source.name,
-            images_digest=images.content,
-            split=split,
-            precision=runtime.precision,
-            seen_classes=self.seen(classes),
-            cross_domain=self._cross_domain(source, classes),
-            benchmark=dataset and dataset.benchmark,
-            data_mark=dataset and dataset.mark,
-            worst_episodes=worst_episodes(images, classes.paths, episodes, answers),
-            profile=Profile.of(network, card, rule),
-        )
+            answers = learner.predict(images, [test.episodes for test in plan.tests], runtime)
+        facts = {
+            "transductive": learner.transductive,
+            "reads_names": learner.reads_names,
+            "pretrained": self.pretrained,
+            "unknown_classes": self.unknown_classes,
+            "untrained": self.untrained,
+            "training_steps": trained_here.total_steps if trained_here else None,
+            "training_seconds": round(trained_here.total_seconds, 1) if trained_here else None,
+            "model": self.name,
+            "method": learner.method,
+            "data": source.name,
+            "images_digest": images.content,
+            "split": plan.split,
+            "division_seed": plan.tests[0].protocol.seed if plan.divided else None,
+            "precision": learner.encoders[0].runtime.precision,
+            "seen_classes": self.seen(classes),
+            "cross_domain": self._cross_domain(source, classes),
+            "benchmark": dataset and dataset.benchmark,
+            "data_mark": dataset and dataset.mark,
+            "profile": Profile.of(learner, card, rule),
+        }
+        results = []
+        for own, (protocol, episodes) in zip(answers, plan.tests, strict=True):
+            worst = worst_episodes(images, classes.paths, episodes, own)
+            results.append(summarise(own, episodes, protocol, images, worst_episodes=worst, **facts))
+        return results
 
     def _cross_domain(self, source: LabelledData, classes: ClassFiles) -> bool:
         if self.card is None or not self.card.run.classes_in_chain("train"):
             return False
         return not any(knows_classes(source, classes, card.run.classes) for card in self.card.chain)
+
+
+def _is_the_classifiers(head: str | None) -> TypeGuard[str]:
+    return head in CLASSIFIER_HEADS and head not in HEADS  # a plugin's head may have taken the name
+
+
+def _learner(
+    sources: list[Source], head: str | None, overrides: Mapping[str, Any] | None
+) -> HeadLearner | ClassifierLearner:
+    if _is_the_classifiers(head):
+        return ClassifierLearner(sources, head, overrides)
+    if len(sources) > 1:
+        raise UsageError(f"The head '{head}' takes one backbone. For several, use the head 'auto' or 'probe'.")
+    return HeadLearner(sources[0].with_head(head, overrides), sources[0])
+
+
+def _live_learner(
+    module: nn.Module, head: str | None, overrides: Mapping[str, Any] | None
+) -> HeadLearner | ClassifierLearner:
+    if _is_the_classifiers(head):
+        source, overrides = live_source(module, overrides)
+        return ClassifierLearner([source], head, overrides)
+    return HeadLearner(live_model(module, head, overrides))
 
 
 def classes_among(names: Iterable[str], known: Iterable[str]) -> list[str]:

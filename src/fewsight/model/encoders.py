@@ -65,12 +65,15 @@ class Source:
         has_text_tower = self.revision is not None or _TEXT_FOLDER in self.files
         return backbone.text_scale if has_text_tower and isinstance(backbone, Pretrained) else None
 
+    @property
+    def text_folder(self) -> Path | None:
+        """Where a local model's text tower lies."""
+        return Path(os.fsdecode(self.files[_TEXT_FOLDER])) if _TEXT_FOLDER in self.files else None
+
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors [T, C] to compare with pooled ones, from the text tower on the hub or in the model's folder."""
-        if self.revision is not None:
-            folder = hub_folder(_repository(self.name), self.revision, [_TOKENIZER_SETTINGS_FILE], [_TOKENIZER_FILE])
-        else:
-            folder = Path(os.fsdecode(self.files[_TEXT_FOLDER]))
+        tokenizer = [_TOKENIZER_SETTINGS_FILE], [_TOKENIZER_FILE]
+        folder = self.text_folder or hub_folder(_repository(self.name), self.revision, *tokenizer)
         with _explaining(f"{self.name}: cannot read text"):
             if self.revision is None and not _image_files(folder).items() <= self.files.items():
                 raise ValueError(f"{folder} holds another model now")

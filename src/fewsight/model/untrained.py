@@ -6,13 +6,13 @@ from fewsight.model.network import FewShotModel
 from fewsight.runtime.progress import log
 
 
-def untrained_part(card: ModelCard | None, model: FewShotModel) -> Untrained | None:
+def untrained_part(card: ModelCard | None, model: FewShotModel | None) -> Untrained | None:
     """What was never trained of the weights that ``card`` describes, as ``model`` uses them, if anything."""
     if card is None:
         return None
     if not card.backbone_trained:
         return "model"
-    return "head" if model.head.traits.needs_training and not card.head_trained else None
+    return "head" if model and model.head.traits.needs_training and not card.head_trained else None
 
 
 def warn_of_borrowed_head(name: str, method: str, head: Head) -> None:
@@ -23,11 +23,12 @@ def warn_of_borrowed_head(name: str, method: str, head: Head) -> None:
         log.warning(f"{name} was not trained with '{method}', so the mean of its base classes is taken as 0.")
 
 
-def warn_if_untrained(name: str, card: ModelCard | None, model: FewShotModel) -> Untrained | None:
+def warn_if_untrained(name: str, card: ModelCard | None, model: FewShotModel | None) -> Untrained | None:
+    """Without a ``model``, only the backbone is used."""
     part = untrained_part(card, model)
     if part == "model":
         log.warning(f"{name} was never trained: its weights are random, so this is no result of its method.")
-    elif part == "head":
+    elif part == "head" and model:
         log.warning(
             f"{name}: the '{model.method}' head was never trained on episodes, so its weights are random. "
             "Train it in a stage with episodes = true, or use a head that needs no training."

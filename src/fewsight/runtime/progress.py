@@ -33,6 +33,17 @@ def track(title: str, total: int, done: int = 0, visible: bool = True) -> Iterat
         yield _Lines(title, total, done)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Show no progress of the steps within. Warnings still show."""
+    level = log.level
+    log.setLevel(max(log.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def _bar() -> "Progress":
     from rich import progress
     from rich.console import Console
