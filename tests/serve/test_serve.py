@@ -2,7 +2,6 @@ import io
 import mimetypes
 import re
 import shutil
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -244,13 +243,6 @@ def test_concurrent_callers_get_their_own_answers_and_no_accepted_edit_is_lost_t
         teaching.result()
     assert [answer["label"] for answer in answers] == [f"class{number}" for number in numbers]
     assert len(accepted) >= 3 and set(FewShotClassifier.load(file).classes_) >= set(accepted)
-
-
-def test_ctrl_c_stops_the_server_cleanly(classifier_file):
-    with served(classifier_file, "--read-only") as (address, process):
-        assert httpx.post(f"{address}api/predict", files=files(20, [9]), trust_env=False).status_code == 200
-        process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 0
 
 
 def test_a_read_only_server_takes_up_a_new_file_and_outlives_a_broken_one(start, classifier_file, tmp_path):

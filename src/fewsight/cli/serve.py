@@ -47,12 +47,23 @@ def serve(
         most_requests=max_queue,
     )
 
-    from fewsight.classifier.header import Choices
-    from fewsight.runtime.device import Runtime
-    from fewsight.serve.editing import EditingService
+    from fewsight.export.exported import ExportedClassifier, is_exported
     from fewsight.serve.run import listen, run_server
+    from fewsight.serve.service import Service
 
-    backbones, runtime = choose_backbones(backbone or [], preset), Runtime.choose(device, precision)
-    service = EditingService.open(classifier, backbones, Choices(thumbnails=thumbnails), runtime, read_only)
+    service: Service
+    if is_exported(classifier):
+        from fewsight.serve.exported import ExportedService
+
+        if backbone or preset or device not in ("auto", "cpu") or precision not in ("auto", "float32"):
+            raise UsageError(f"{classifier}: an ONNX file runs on the CPU, with its own backbone and precision.")
+        service = ExportedService(ExportedClassifier.load(classifier))
+    else:
+        from fewsight.classifier.header import Choices
+        from fewsight.runtime.device import Runtime
+        from fewsight.serve.editing import EditingService
+
+        backbones, runtime = choose_backbones(backbone or [], preset), Runtime.choose(device, precision)
+        service = EditingService.open(classifier, backbones, Choices(thumbnails=thumbnails), runtime, read_only)
     with listen(host, port) as listener:
         run_server(service, policy, listener, request_log)

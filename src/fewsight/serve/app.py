@@ -64,6 +64,7 @@ def build_app(service: Service, policy: Policy) -> FastAPI:
             read_only=service.read_only,
             one_class=service.one_class,
             editor=service.editable,
+            changes_waiting=service.worker.backlog,
             max_upload_bytes=policy.most_bytes,
             max_files=MOST_FILES,
         )

@@ -43,6 +43,11 @@ class Worker:
         self._jobs: deque[Job] = deque()
         self._edits: deque[Job] = deque()
 
+    @property
+    def backlog(self) -> int:
+        """How many jobs wait to run beside the predictions, or are running."""
+        return len(self._edits) + self.editing
+
     async def classify(self, photos: list[Photo]) -> Answers:
         """An outcome for each photo, and the classifier that gave them."""
         return await asyncio.wrap_future(self._submit(self._photos, photos))

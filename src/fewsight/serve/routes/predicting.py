@@ -1,5 +1,6 @@
 """Classifying photos, and listing the classes."""
 
+from math import isnan
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -55,7 +56,7 @@ def _answer(name: str, prediction: Prediction, predictor: Predictor) -> Answer:
         label=prediction.label,
         probability=prediction.probability,
         unknown=prediction.unknown,
-        novelty=prediction.novelty,
+        novelty=None if isnan(prediction.novelty) else prediction.novelty,
         calibrated=predictor.calibrated,
         top=[Candidate(label=predictor.classes[n], probability=prediction.probabilities[n]) for n in order],
     )

@@ -16,6 +16,7 @@ class Health(BaseModel):
     read_only: bool = Field(description="Whether changes are refused.")
     one_class: bool = Field(description="Whether the classifier knows only good photos, and flags what is new.")
     editor: bool = Field(description="False for an ONNX file, which only classifies.", examples=[True])
+    changes_waiting: int = Field(description="How many changes and other long jobs wait or run.", examples=[0])
     max_upload_bytes: int = Field(description="The largest request.", examples=[32_000_000])
     max_files: int = Field(description="The most files in one request.", examples=[64])
 

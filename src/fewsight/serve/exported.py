@@ -1,0 +1,57 @@
+"""Serving an ONNX file, with no torch."""
+
+from fastapi import APIRouter, Request
+
+from fewsight.core.errors import printable
+from fewsight.export.exported import ExportedClassifier
+from fewsight.serve.refusal import Refusal
+from fewsight.serve.schemas.state import KnownClass, State
+from fewsight.serve.service import Service
+from fewsight.serve.worker import Predictor
+
+
+class ExportedService(Service):
+    editable = False
+
+    def __init__(self, exported: ExportedClassifier) -> None:
+        super().__init__(exported.path, read_only=True)
+        self.exported = exported
+
+    @property
+    def ready(self) -> bool:
+        return True
+
+    @property
+    def one_class(self) -> bool:
+        return self.exported.one_class
+
+    def predictor(self) -> Predictor:
+        exported = self.exported
+        return Predictor(exported.classes, exported.calibrated, exported.batch_size, exported.outcomes)
+
+    def state(self) -> State:
+        classes = enumerate(self.exported.classes)
+        return State(
+            revision=0,
+            session=self.session,
+            file_name=printable(self.path.name),
+            ready=True,
+            read_only=True,
+            one_class=self.one_class,
+            classes=[KnownClass(label=str(label), id=str(number)) for number, label in classes],
+        )
+
+    def routers(self) -> list[APIRouter]:
+        """The other routes are refused with the cause, where a bare 404 would suggest a misspelling."""
+        api, cause = APIRouter(include_in_schema=False), "This server is read-only: it has an ONNX file"
+
+        @api.post("/explain")
+        async def explain() -> None:
+            raise Refusal(409, f"{cause}, which cannot explain. Serve the .fewsight file for that.")
+
+        @api.api_route("/{route:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
+        async def other(request: Request) -> None:
+            status = 404 if request.method == "GET" else 403
+            raise Refusal(status, f"{cause}, and only POST /api/predict and GET /api/classifier.")
+
+        return [api]
