@@ -44,14 +44,11 @@ class Copies(NamedTuple):
 
 
 def with_sketches(gallery: Gallery) -> Gallery:
-    """Files of version 1 have no sketches, so those come from the thumbnails. A photo without one matches nothing."""
+    """Files of version 1 have no sketches. They get blank ones, which a search fills in as far as it needs them."""
     if SKETCH in gallery.tensors or not gallery.entries:
         return gallery
-    sketches = np.zeros((len(gallery.entries), SIDE, SIDE), np.uint8)
-    for row, entry in enumerate(gallery.entries):
-        if thumbnail := gallery.thumbnails.get(entry.id):
-            sketches[row] = make_sketch(Image.open(io.BytesIO(thumbnail), formats=["JPEG"]))
-    return replace(gallery, tensors=gallery.tensors | {SKETCH: torch.from_numpy(sketches)})
+    blanks = torch.zeros(len(gallery.entries), SIDE, SIDE, dtype=torch.uint8)
+    return replace(gallery, tensors=gallery.tensors | {SKETCH: blanks})
 
 
 def links_by_class(gallery: Gallery, links: Tensor) -> dict[tuple[str, ...], Tensor]:
@@ -66,6 +63,7 @@ def link_copies(gallery: Gallery, duplicates: Tensor, known: dict[tuple[str, ...
     """
     classes, identical = _class_rows(gallery), identical_groups(gallery)
     candidates = _candidates(gallery, identical, [rows for rows in classes if _ids(gallery, rows) not in known])
+    gallery = _sketched(gallery, candidates[:, 0])
     links = torch.stack([_within_classes(gallery, duplicates), _within_classes(gallery, identical)], dim=1)
     links = _with_matches(gallery, links, candidates)
     links = _with_matches(gallery, links, _stray_pairs(links[:, 0], classes, candidates))
@@ -89,6 +87,15 @@ def group_copies(gallery: Gallery, links: Tensor) -> Copies:
     distinct = torch.zeros(len(groups), dtype=torch.bool)
     distinct[order[np.unique(groups[order].numpy(), return_index=True)[1]]] = True
     return Copies(groups, distinct, fixed_camera)
+
+
+def _sketched(gallery: Gallery, rows: Tensor) -> Gallery:
+    """The blank sketches among ``rows`` come from the thumbnails. A photo without one matches nothing."""
+    sketches = gallery.tensors[SKETCH].clone()
+    for row in rows[sketches[rows].flatten(1).amax(1) == 0].tolist():
+        if thumbnail := gallery.thumbnails.get(gallery.entries[row].id):
+            sketches[row] = torch.tensor(make_sketch(Image.open(io.BytesIO(thumbnail), formats=["JPEG"])))
+    return replace(gallery, tensors=gallery.tensors | {SKETCH: sketches})
 
 
 def _with_matches(gallery: Gallery, links: Tensor, candidates: Tensor) -> Tensor:

@@ -105,11 +105,13 @@ class Editor:
             self._fingerprint = seen
         return self.now
 
-    def edit(self, edits: Sequence[Edit]) -> Snapshot:
-        """Apply the edits in order, as one change, and fit again if that is needed."""
-        return self.edit_as_planned(lambda _: edits)
+    def edit(self, edits: Sequence[Edit], in_full: bool = False) -> Snapshot:
+        """Apply the edits in order, as one change, and fit again as far as that is needed, or else ``in_full``."""
+        return self.edit_as_planned(lambda _: edits, in_full=in_full)
 
-    def edit_as_planned(self, plan: Callable[[Snapshot], Sequence[Edit]], continuing: int | None = None) -> Snapshot:
+    def edit_as_planned(
+        self, plan: Callable[[Snapshot], Sequence[Edit]], continuing: int | None = None, in_full: bool = False
+    ) -> Snapshot:
         """The same for edits that depend on the classifier, which cannot change between the plan and the edits.
 
         Photos that come in batches are undone together: if the revision ``continuing`` is still the latest, the edits
@@ -122,6 +124,8 @@ class Editor:
                 draft, description = edit.apply(draft)
                 if description:
                     descriptions.append(description)
+            if in_full:
+                descriptions.append("fit again in full")
             if not descriptions:
                 return now
             description, done, end = ", then ".join(descriptions), now.history.done, now.history.end
@@ -131,7 +135,7 @@ class Editor:
             if len(done) == _MOST_UNDOS:
                 done, end = done[1:], f"Only the last {_MOST_UNDOS} changes can be undone."
             change = Change.between(start, draft, description)
-            self._commit(draft, History(done=(*done, change), end=end))
+            self._commit(draft, History(done=(*done, change), end=end), in_full)
             if self.path and self.remember:
                 _try_to_remember(self.path, change)
             return self.now
@@ -186,12 +190,12 @@ class Editor:
         with locked(self.path) if self.path else _IN_MEMORY:
             yield self.refresh()
 
-    def _commit(self, draft: Draft, history: History) -> None:
+    def _commit(self, draft: Draft, history: History, in_full: bool = False) -> None:
         if not self.allow_drafts:
             check_draft(draft)
         previous = self.now.classifier
         same_backbones = [source.name for source in draft.sources] == [source.name for source in previous.sources]
-        classifier = refit(draft, previous if same_backbones else draft)
+        classifier = refit(draft, previous if same_backbones and not in_full else draft)
         if self.path:
             try:
                 write_classifier(self.path, classifier)

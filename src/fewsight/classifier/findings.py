@@ -1,6 +1,7 @@
 """What cross-validation says about a classifier and its photos."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from statistics import NormalDist
 from typing import Any, Self
 
@@ -72,6 +73,8 @@ class Findings(Settings):
         contradictions: The duplicates that have more than one label.
         suspects: The photos that may be mislabelled.
         reliability: How often the answers were right, by their probability.
+        amended: How many photos have come or gone since the last full fit, which a large classifier puts off. The new
+            ones have been tested, and the others keep their results.
     """
 
     photos: int
@@ -89,6 +92,7 @@ class Findings(Settings):
     copies: list[list[str]]
     duplicate_ids: list[list[str]]
     contradictions: list[Contradiction]
+    amended: int = 0
 
     def renamed(self, names: Mapping[Any, Any]) -> Self:
         """The same findings, with each class called as in ``names``."""
@@ -128,6 +132,56 @@ def findings_without_photos(classes: list[Any]) -> Findings:
         contradictions=[],
         suspects=[],
     )
+
+
+def with_earlier_results(found: Findings, earlier: Findings, gone: Collection[SupportPhoto]) -> Findings:
+    """``found`` has tested only the new photos. Add the ``earlier`` results, less those of the photos that have gone.
+
+    It is not recorded which photos were answered rightly. A photo that was no mistake counts as one of those when it
+    goes, which can only lower the accuracy.
+    """
+    classes, left = {result.label for result in found.classes}, {(photo.label, photo.id) for photo in gone}
+    right = Counter({result.label: result.right for result in earlier.classes})
+    mistakes = {(pair.label, digest) for pair in earlier.confusions for digest in pair.ids}
+    right -= Counter(label for label, _ in left - mistakes)
+    right += Counter({result.label: result.right for result in found.classes})
+
+    pairs = {(pair.label, pair.taken_for): pair for pair in found.confusions}
+    for pair in earlier.confusions:
+        ids = tuple(digest for digest in pair.ids if (pair.label, digest) not in left)
+        count = pair.count - len(pair.ids) + len(ids)
+        if new := pairs.get(key := (pair.label, pair.taken_for)):
+            count, ids = count + new.count, ids + new.ids
+        if count and classes.issuperset(key):
+            pairs[key] = (
+                pair if (count, ids) == (pair.count, pair.ids) else Confusion(**dict(pair, count=count, ids=ids))
+            )
+    tested = right.copy()
+    for pair in pairs.values():
+        tested[pair.label] += pair.count
+
+    photos = {result.label: result.photos for result in found.classes}
+    results = [ClassResult(label=n, photos=photos[n], tested=tested[n], right=right[n]) for n in sorted_classes(photos)]
+    suspects = [s for s in earlier.suspects if (s.label, s.id) not in left and {s.label, s.looks_like} <= classes]
+    changes = {
+        "confusions": sorted(pairs.values(), key=lambda pair: -pair.count),
+        "suspects": sorted([*suspects, *found.suspects], key=lambda s: s.own_probability / s.probability),
+        "reliability": earlier.reliability,
+        "distinct_photos": earlier.distinct_photos and found.distinct_photos,
+    }
+    return found.model_copy(update=totals(results) | changes)
+
+
+def totals(results: list[ClassResult]) -> dict[str, Any]:
+    """The fields of ``Findings`` that follow from the classes' results."""
+    tested, right = sum(result.tested for result in results), sum(result.right for result in results)
+    return {
+        "tested": tested,
+        "accuracy": 100 * right / tested if tested else None,
+        "interval": wilson_interval(right, tested) if tested else None,
+        "untested": [result.label for result in results if not result.tested],
+        "classes": sorted(results, key=lambda result: result.right / result.tested if result.tested else 2),
+    }
 
 
 def contradictions_among(duplicates: list[list[SupportPhoto]]) -> list[Contradiction]:

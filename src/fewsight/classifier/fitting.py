@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from threadpoolctl import threadpool_limits
 
+from fewsight.classifier.amending import amend
 from fewsight.classifier.calibration import (
     Mix,
     choose_mix,
@@ -103,11 +104,13 @@ def fit_draft(draft: Draft, previous: Draft | None = None) -> Fitted:
         return _without_photos(draft)
     gallery, experts = draft.gallery, _useful_experts(draft)
     labels, classes = gallery.labels, len(gallery.classes)
-    known_links = {}
-    if isinstance(previous, Fitted) and previous.copy_links is not None:
-        known_links = links_by_class(previous.gallery, previous.copy_links)
     # NumPy's and SciPy's threads spin after each small product, and take the cores from torch's.
     with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
+        if isinstance(previous, Fitted) and (amended := amend(draft, experts, previous)):
+            return amended
+        known_links = {}
+        if isinstance(previous, Fitted) and previous.copy_links is not None:
+            known_links = links_by_class(previous.gallery, previous.copy_links)
         duplicates = duplicate_groups(gallery)
         links = link_copies(gallery, duplicates, known_links)
         copies = group_copies(gallery, links)

@@ -15,7 +15,7 @@ from fewsight.classifier.findings import (
     Suspect,
     contradictions_among,
     findings_without_photos,
-    wilson_interval,
+    totals,
 )
 from fewsight.classifier.folds import HeldOut
 from fewsight.classifier.gallery import Gallery, SupportPhoto
@@ -45,7 +45,6 @@ def gather_findings(
         for n, photos in enumerate(torch.bincount(gallery.labels).tolist())
     ]
     results += findings_without_photos(described_only).classes
-    right = sum(result.right for result in results)
     confusions = [
         Confusion(label=classes[n], taken_for=classes[m], count=len(ids), ids=tuple(ids))
         for (n, m), ids in answered.items()
@@ -55,12 +54,8 @@ def gather_findings(
     return Findings(
         photos=len(gallery.entries),
         distinct_photos=int(copies.distinct.sum()),
-        tested=len(truth),
-        accuracy=100 * right / len(truth) if truth else None,
-        interval=wilson_interval(right, len(truth)) if truth else None,
-        untested=[result.label for result in results if not result.tested],
+        **totals(results),
         fixed_camera=[classes[n] for n in copies.fixed_camera],
-        classes=sorted(results, key=lambda result: result.right / result.tested if result.tested else 2),
         confusions=sorted(confusions, key=lambda confusion: -confusion.count),
         copies=[[photo.id for photo in group] for group in _grouped(gallery, copies.groups)],
         duplicates=[[photo.name for photo in group] for group in alike],

@@ -28,11 +28,14 @@ def identical_groups(gallery: Gallery) -> Tensor:
     return torch.from_numpy(np.unique([entry.id for entry in gallery.entries], return_inverse=True)[1])
 
 
-def duplicate_groups(gallery: Gallery) -> Tensor:
-    """A number [n] that copies of one photo share, also when rescaled or saved again."""
+def duplicate_groups(gallery: Gallery, sought: Tensor | None = None) -> Tensor:
+    """A number [n] that copies of one photo share, also when rescaled or saved again.
+
+    With a mask ``sought`` [n], two photos that are both outside it are not compared.
+    """
     vectors, signatures = unit(gallery.tensors[POOLED][:, 0].float()), gallery.tensors[SIGNATURE].flatten(1)
-    pairs = []
-    for rows in torch.arange(len(vectors)).split(_ROWS_AT_ONCE):
+    pairs, searched = [], torch.arange(len(vectors)) if sought is None else sought.nonzero()[:, 0]
+    for rows in searched.split(_ROWS_AT_ONCE):
         cosines, others = (vectors[rows] @ vectors.T).topk(min(_DUPLICATE_CANDIDATES, len(vectors)))
         difference = (signatures[rows, None].float() - signatures[others]).abs()
         same = (

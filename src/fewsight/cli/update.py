@@ -48,6 +48,9 @@ def update(
     undo: Annotated[
         bool, Option("--undo", help="Undo the last update, if nothing has changed the file since.")
     ] = False,
+    refit: Annotated[
+        bool, Option("--refit", help="Fit and test in full, which a large classifier puts off after a small change.")
+    ] = False,
     out: Annotated[Path | None, Option(help="Write here, and leave CLASSIFIER as it is.")] = None,
     thumbnails: Annotated[
         bool | None, Option("--thumbnails/--no-thumbnails", help=f"{THUMBNAILS_HELP} [default: as fitted]")
@@ -66,7 +69,7 @@ def update(
 ) -> None:
     """Add, move or remove photos, rename or describe classes, or undo. The old photos are not needed."""
     sources = [*(photos or []), *(add or [])]
-    asked = [sources, move, remove, remove_class, add_class, rename, describe, unlabelled, embed_backbone]
+    asked = [sources, move, remove, remove_class, add_class, rename, describe, unlabelled, embed_backbone, refit]
     has_edits = any(asked) or thumbnails is not None
     if undo and (has_edits or out):
         raise UsageError("--undo goes alone: it takes no other change, and no --out.")
@@ -108,7 +111,7 @@ def update(
     if embed_backbone:
         edits.append(EmbedBackbone())
     try:
-        fitted = (editor.undo() if undo else editor.edit(edits)).fitted
+        fitted = (editor.undo() if undo else editor.edit(edits, in_full=refit)).fitted
     except FewsightError as error:
         raise FewsightError(f"{classifier} is unchanged. {error}") from None
     if out:

@@ -136,6 +136,7 @@ class FewShotClassifier(Answering, ClassifierMixin, TransformerMixin, BaseEstima
         descriptions: Mapping[Any, str] | None = None,
         unlabelled: Images = (),
         skip_unreadable: bool = False,
+        refit: bool = False,
     ) -> Self:
         """Remove, rename, move and add, in that order, as one change. If anything fails, nothing is changed.
 
@@ -152,6 +153,7 @@ class FewShotClassifier(Answering, ClassifierMixin, TransformerMixin, BaseEstima
             descriptions: Words for classes, new or not, as in ``fit``.
             unlabelled: More images without labels to learn from.
             skip_unreadable: Go on without the images that cannot be read, and name each in a warning.
+            refit: Fit and test in full, which a classifier of over 1,000 photos puts off after a small change.
 
         Returns:
             This classifier.
@@ -174,7 +176,7 @@ class FewShotClassifier(Answering, ClassifierMixin, TransformerMixin, BaseEstima
             describe=_describing(descriptions),
             add_unlabelled=AddUnlabelled(as_photos(unlabelled), skip_unreadable),
         )
-        self._editor.edit([KeepThumbnails(self._choices().thumbnails), *edits])
+        self._editor.edit([KeepThumbnails(self._choices().thumbnails), *edits], in_full=refit)
         return self
 
     def undo(self) -> Self:

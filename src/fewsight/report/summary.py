@@ -36,6 +36,11 @@ def overview(header: Header) -> Iterator[str]:
     if header.untrained:
         yield untrained_caution(header.untrained, header.backbone)
     yield from _expectation(findings)
+    if findings.amended:
+        yield (
+            f"Since the last full fit, {counted(findings.amended, 'photo')} came or went, and only new ones were "
+            "tested. `fewsight update --refit` fits and tests in full."
+        )
     if findings.contradictions:
         first, *others = findings.contradictions
         more = f" The same goes for {counted(len(others), 'other photo')}." if others else ""

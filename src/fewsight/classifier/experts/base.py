@@ -67,6 +67,13 @@ class Expert:
         """Half-precision ``support`` [n, V, *F], with the queries' framing first; sorted ``labels`` [n]."""
         raise NotImplementedError
 
+    def amend(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
+        """What ``fit`` would give, or nearly, where an earlier ``state`` was fitted on almost the same photos.
+
+        ``places`` [N] has each class's number in that state, or -1 if the class is new or its photos have changed.
+        """
+        return self.fit(support, labels, len(places))
+
     def adapt(self, state: State, shots: Tensor, unlabelled: Tensor, shares: Tensor) -> State:
         """A state fitted on ``shots`` [N], once each ``unlabelled`` [U, V, *F] joins by its ``shares`` [U, N]."""
         raise NotImplementedError

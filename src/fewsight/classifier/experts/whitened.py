@@ -33,6 +33,14 @@ class _Whitened(Expert):
         state = {"centre": centre, "axes": axes, "shrink": 1 - (1 + variances / ridge).rsqrt()}
         return state | {"means": _whiten(state, means)}
 
+    def amend(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
+        """The whitening is kept, and only the changed classes get new means."""
+        changed, means = places < 0, state["means"][places]
+        vectors = unit(support[changed[labels]].float()).mean(1) - state["centre"]
+        sums = torch.zeros_like(means).index_add_(0, labels[changed[labels]], vectors)
+        means[changed] = _whiten(state, sums[changed])
+        return state | {"means": means}
+
     def adapt(self, state: State, shots: Tensor, unlabelled: Tensor, shares: Tensor) -> State:
         vectors = _whiten(state, unit(unlabelled.float()).mean(1) - state["centre"])
         means = (shots[:, None] * state["means"] + shares.T @ vectors) / (shots + shares.sum(0))[:, None]
