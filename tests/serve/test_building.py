@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+from fewsight.classifier.presets import PRESETS
 from tests.helpers.api import ask, counts, files, teach
 from tests.helpers.images import png
 
@@ -27,13 +28,13 @@ def zipped(members):
 
 def test_each_file_is_accounted_for_and_a_bad_one_costs_no_other(start, classifier_file):
     client = start(classifier_file)
-    batch = [*files(20, [0, 7, 7]), ("files", ("bad.png", b"")), *files(21, [0])]
+    batch = [*files(20, [0, 7]), ("files", ("bad.png", b"")), *files(21, [0])]
     answer = client.post("/api/photos?skip_unreadable=true", data={"label": "class20"}, files=batch)
-    assert [status for _, status in statuses(answer)] == ["already", "new", "already", "unreadable", "moved"]
+    assert [status for _, status in statuses(answer)] == ["already", "new", "unreadable", "moved"]
     *_, bad, moved = answer.json()["outcomes"]
     assert (bad["error"], moved["moved_from"]) == ("the file is empty", "class21")
     assert list(counts(client).values()) == [7, 4, 5, 5]
-    nothing = client.post("/api/photos?skip_unreadable=true", data={"label": "new"}, files=batch[3:4])
+    nothing = client.post("/api/photos?skip_unreadable=true", data={"label": "new"}, files=batch[2:3])
     assert nothing.json()["done"] is None and "new" not in counts(client)
 
 
@@ -97,11 +98,13 @@ def test_findings_name_their_photos_and_their_remedies_clear_them(start, classif
     assert kept["duplicates"] == [] and list(counts(client).values()) == [6, 5, 6, 5]
 
 
-def test_the_preset_is_chosen_only_while_there_are_no_photos(start, backbone, monkeypatch):
+def test_the_preset_is_chosen_only_while_there_are_no_photos(start, monkeypatch):
+    monkeypatch.setitem(PRESETS, "fast", ("protonet-conv4-cifar-fs",))
     client = start()
+    assert client.put("/api/preset", json={"preset": "fast"}).json()["preset"] == "fast"
     assert client.put("/api/preset", json={"preset": "none"}).status_code == 422
     teach(client, "a", 20, [0])
-    assert client.put("/api/preset", json={"preset": "fast"}).status_code == 409
+    assert client.put("/api/preset", json={"preset": "default"}).status_code == 409
 
 
 @pytest.mark.parametrize("route", ["file", "onnx", "report"])

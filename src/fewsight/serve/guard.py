@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d+)?")
 _SECONDS_OF_SILENCE = 30  # a stalled upload must not keep its place in the queue
+_SLOW_READS = ("/api/heap", "/api/classifier/onnx", "/api/classifier/report")  # they compute, and so they queue
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -78,7 +79,8 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        headers, is_work = Headers(scope=scope), scope["method"] not in ("GET", "HEAD")
+        headers = Headers(scope=scope)
+        is_work = scope["method"] not in ("GET", "HEAD") or scope["path"].startswith(_SLOW_READS)
         try:
             self._check_caller(headers, needs_token=is_work or scope["path"].startswith("/api"))
             if is_work:
@@ -132,6 +134,5 @@ class Guard:
         return counted
 
     def _too_large(self) -> HTTPException:
-        return HTTPException(
-            413, f"The upload is too large: the limit is {self.policy.most_bytes / 1e6:g} MB a request."
-        )
+        limit = f"the limit is {self.policy.most_bytes / 1e6:g} MB a request"
+        return HTTPException(413, f"The upload is too large: {limit}. The server's --max-upload-mb sets it.")

@@ -131,9 +131,9 @@ class Heap:
 
     def _usable(self, draft: Draft) -> _Contents:
         """The heap counts as empty for a classifier that would embed its photos otherwise."""
-        choices, contents = draft.choices, self._contents
+        choices, rule, contents = draft.choices, draft.pixel_rule, self._contents
         encoders = [source.encoder for source in draft.sources]
-        basis = (encoders, choices.head, choices.framings, choices.one_class, draft.pixel_rule)
+        basis = (encoders, choices.head, choices.framings, choices.one_class, rule.version, rule.window)
         return contents if contents.basis == basis else _Contents(basis)
 
 

@@ -38,7 +38,7 @@ def routes(service: EditingService) -> APIRouter:
         except OSError as error:
             raise Refusal(404, f"The classifier's file cannot be read: {error.strerror}.") from None
 
-    onnx = documented("/api/classifier/onnx", "-o parts.onnx", 409, gives=_BYTES)
+    onnx = documented("/api/classifier/onnx", "-o parts.onnx", 409, 429, gives=_BYTES)
 
     @api.get("/classifier/onnx", response_class=Response, **onnx)
     async def download_onnx() -> Response:
@@ -48,7 +48,7 @@ def routes(service: EditingService) -> APIRouter:
         content = await service.worker.run_alone(lambda: exported(service.editor.now.revision))
         return attachment(content, f"{path.stem}.onnx", _BYTES)
 
-    page = documented("/api/classifier/report", "-o report.html", 409, gives="text/html")
+    page = documented("/api/classifier/report", "-o report.html", 409, 429, gives="text/html")
 
     @api.get("/classifier/report", response_class=Response, **page)
     async def download_report() -> Response:

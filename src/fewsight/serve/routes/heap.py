@@ -42,7 +42,7 @@ def routes(service: EditingService) -> APIRouter:
         await service.refresh()
         return await service.worker.run_beside(add)
 
-    @api.get("/heap", **documented("/api/heap"))
+    @api.get("/heap", **documented("/api/heap", "", 429))
     async def list_heap(ids: Ids = None) -> HeapListing:
         """The heap's photos, each with its label or with the answer that the classifier now gives."""
         await service.refresh()
@@ -73,7 +73,7 @@ def routes(service: EditingService) -> APIRouter:
 
         return await service.worker.run_beside(remove)
 
-    sheet = documented("/api/heap/labels.csv", "-o labels.csv", gives="text/csv")
+    sheet = documented("/api/heap/labels.csv", "-o labels.csv", 429, gives="text/csv")
 
     @api.get("/heap/labels.csv", response_class=Response, **sheet)
     async def download_labels() -> Response:
