@@ -42,6 +42,7 @@ JOBS = {
     "a plain module with dropout": ("protonet-conv4-cpu", OWN | {"backbone.name": "maps", "train.base_batch": 7}),
     "head repeated": ("qpn-conv4-cpu", FEW | {"head.scales": "inception", "train.base_batch": 1}),
 }
+LONG = QUICK | {"train.steps": 40, "train.validate_every": 20}
 SCRIPT = """
 import json, os, sys
 import fewsight
@@ -69,7 +70,8 @@ except fewsight.FewsightError as error:
 def by_two(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("two")
     (out / "job.py").write_text(SCRIPT)
-    subprocess.run([*TORCHRUN, out / "job.py", data, out, json.dumps(JOBS), ROOT], check=True, timeout=300)
+    jobs = {"unbroken": ("mlcn-conv4-cpu", LONG)} | JOBS
+    subprocess.run([*TORCHRUN, out / "job.py", data, out, json.dumps(jobs), ROOT], check=True, timeout=300)
     return out
 
 
@@ -93,32 +95,20 @@ def test_every_process_gets_the_accuracies_of_one_and_the_same_error(by_two, dat
     assert first["accuracies"] == alone.episode_accuracies.tolist()
 
 
-def test_resuming_after_a_worker_is_killed(data, tmp_path):
-    def words(name):
-        settings = set_options(QUICK | {"train.steps": 60, "train.validate_every": 30})
-        return [
-            *TORCHRUN,
-            "-m",
-            "fewsight",
-            "train",
-            "mlcn-conv4-cpu",
-            "--data",
-            data,
-            "--out",
-            tmp_path / name,
-            *settings,
-        ]
+def test_resuming_after_a_worker_is_killed(by_two, data, tmp_path):
+    run = tmp_path / "killed"
+    options = ["--data", data, "--out", run, "--precision", "float32", *set_options(LONG)]
+    words = [*TORCHRUN, "-m", "fewsight", "train", "mlcn-conv4-cpu", *options]
 
     def step():
-        history = tmp_path / "killed/history.json"
+        history = run / "history.json"
         return json.loads(history.read_text())["step"] if history.exists() else 0
 
-    with subprocess.Popen(words("killed"), stderr=subprocess.DEVNULL) as launcher:
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as launcher:
         while launcher.poll() is None and not step():
             time.sleep(0.01)
         psutil.Process(launcher.pid).children()[-1].kill()
-    assert launcher.returncode and 0 < step() < 60
-    resumed = subprocess.run([*words("killed"), "--resume"], check=True, capture_output=True, text=True)
-    assert resumed.stdout.count("trained for 60 steps") == resumed.stderr.count("Resuming at step") == 1
-    subprocess.run(words("whole"), check=True)
-    assert same_tensors(tmp_path / "killed/checkpoint.safetensors", tmp_path / "whole/checkpoint.safetensors")
+    assert launcher.returncode and 0 < step() < 40
+    resumed = subprocess.run([*words, "--resume"], check=True, capture_output=True, text=True)
+    assert resumed.stdout.count("trained for 40 steps") == resumed.stderr.count("Resuming at step") == 1
+    assert same_tensors(run / "checkpoint.safetensors", by_two / "unbroken/checkpoint.safetensors")
