@@ -27,6 +27,7 @@ from fewsight import accel
 from fewsight.runtime.device import Runtime
 
 REPEATS, WARM_UP = 16, 4  # each half on and half off
+ONLY_BATCH = {"episodes": False}
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 Tick = Callable[..., None]
 Work = Callable[[Tick], None]  # it calls its argument after each repeat
@@ -76,10 +77,12 @@ def cases(data: Path) -> Iterator[tuple[str, str, Work]]:
     protonet, qpn = step("protonet-conv4-cpu"), step("qpn-paper", ", 20 images", small)
     batch = "Embedding 64 images with Conv-4", embedding
     yield "allocator", *qpn
+    yield "waiting", *protonet
     yield "first_block", *protonet
     yield "winograd", *protonet
     yield "fused_norm", *protonet
     yield "fused_norm", *qpn
+    yield "fused_norm", *step("mlcn-resnet12-tuned", ", 32 images", {"train.base_batch": 32, "stages": [ONLY_BATCH]})
     yield "fused_norm", f"{protonet[0]}, with torch's convolutions", partial(with_torchs_convolutions, protonet[1])
     yield "search", *qpn
     yield "transport", *step("deepemd-conv4-cpu", ", 20 images", small | {"stages": [{"batch": False}]})
@@ -110,9 +113,9 @@ def off_and_on(name: str, work: Work, threads: list[int], clock: Callable[[], fl
         torch.set_num_threads(count)
         return milliseconds(work, clock, toggled)
 
-    if name != "allocator":
+    if name not in ("allocator", "waiting"):
         return [(median(times[1::2]), median(times[::2])) for times in (run(count, name) for count in threads)]
-    with accel.without(name):  # it lasts for a whole run
+    with accel.without(name):  # these last for a whole run
         off = [median(run(count)) for count in threads]
     return list(zip(off, (median(run(count)) for count in threads), strict=True))
 

@@ -30,6 +30,7 @@ BUDGET = (
 
 # Multiply-adds, of convolutions and of the search alone. A backward pass counts as two forward ones.
 CONV4 = 9 * 64 * (3 * 32**2 + 64 * (16**2 + 8**2 + 4**2))
+TRAINING_STEP = 3 * 80 * CONV4
 SEARCH = 75 * 629 * 5 * 5 * 629 * 64
 QPN_STEP = SEARCH + 100 * 9 * 64 * (2 * 3 * 84**2 + 3 * 64 * (84**2 + 42**2 + 21**2))
 RESNET12 = sum(
@@ -117,7 +118,7 @@ def rows(here: Checkout, release: Checkout | None, release_name: str) -> Iterato
         agree(work, ours["accuracy"], peer["accuracy"], 3 * ours["ci95"] * (EPISODES / PEER_EPISODES) ** 0.5)
         yield cells
     yield job("The same from ready features", "EasyFSL", "features", absolute=POINTS)
-    yield job("ProtoNet training, one 5-way 1-shot episode", "EasyFSL", "training", 3 * 80 * CONV4, relative=1e-3)
+    yield job("ProtoNet training, one 5-way 1-shot episode", "EasyFSL", "training", TRAINING_STEP, relative=1e-3)
     yield job("Neighbour search, QPN's 5-shot episode at 84 px", "`matmul` + `topk`", "search", SEARCH, absolute=1e-4)
     yield job("A training step of `qpn-paper`, 5 shots", "Plain PyTorch", "qpn", QPN_STEP, relative=0.02)
     yield job(
