@@ -16,6 +16,8 @@ from tempfile import TemporaryDirectory
 from measuring import RESULTS, ROOT, result_section, rewrite, save_result
 from performance import TRAINING_STEP, Checkout, Row
 
+from fewsight.runtime.device import Runtime
+
 
 def beside_a_busy_process(checkout: Checkout, job: str) -> float:
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
@@ -25,12 +27,13 @@ def beside_a_busy_process(checkout: Checkout, job: str) -> float:
             busy.kill()
 
 
-def measure(name: str, checkout: Checkout, job: str, limit: float) -> Row:
+def measure(name: str, precision: str, checkout: Checkout, job: str, limit: float) -> Row:
     """``limit`` is in GFLOP/s."""
     alone, shared = checkout.job(job)["seconds"], beside_a_busy_process(checkout, job)
     rate = 2 * TRAINING_STEP / alone / 1e9
     times = {"Alone (ms)": 1000 * alone, "Beside a busy process (ms)": 1000 * shared, "Times slower": shared / alone}
-    return {"Library": name} | times | {"GFLOP/s alone": rate, "Share of the limit (%)": 100 * rate / limit}
+    rates = {"GFLOP/s alone": rate, "The limit (GFLOP/s)": limit, "Share of the limit (%)": 100 * rate / limit}
+    return {"Library": name, "Precision": precision} | times | rates
 
 
 if __name__ == "__main__":
@@ -42,15 +45,19 @@ if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         os.environ |= {"CUDA_VISIBLE_DEVICES": "", "WORKLOADS_FOLDER": folder}
         this = Checkout(ROOT / "src", arguments.data, Path(folder) / "this")
-        cases = [("fewsight", this, "training"), ("EasyFSL", this, "plain-training")]
+        checkouts = {"fewsight": this}
         if arguments.release:
             other = Checkout(arguments.release, arguments.data, Path(folder) / "other")
-            cases.insert(1, (f"fewsight at {arguments.release_name}", other, "training"))
-        best = max(this.job("products").values())
-        rows = [measure(*case, best) for case in cases]
+            checkouts[f"fewsight at {arguments.release_name}"] = other
+        limit = max(this.job("products").values())
+        rows = [measure("EasyFSL", "float32", this, "plain-training", limit)]
+        rows += [measure(name, "float32", checkout, "training", limit) for name, checkout in checkouts.items()]
+        if Runtime.choose("cpu").precision == "bfloat16":
+            limit = max(this.job("products-bfloat16").values())
+            rows += [measure(name, "bfloat16", each, "training-bfloat16", limit) for name, each in checkouts.items()]
     budget = (
         "one 5-way 1-shot episode of ProtoNet Conv-4 a step, as the mean of 150 steps, or 60 for EasyFSL. "
-        f"The limit is the {best:.0f} GFLOP/s of torch's best large float32 product or convolution, in the same run"
+        "The limit is the rate of torch's best large product or convolution at that precision, in the same run"
     )
     save_result("busy-machine", rows, budget=budget, seeds=[0])
     rewrite("performance.md", "busy-machine", result_section(RESULTS / "busy-machine.json"))

@@ -24,7 +24,8 @@ MODEL = "protonet-conv4-cifar-fs"
 POINTS = 0.2
 EPISODES, PEER_EPISODES = 2000, 150
 BUDGET = (
-    f"2,000 episodes for each evaluation. EasyFSL's time from images is extrapolated from {PEER_EPISODES} episodes. "
+    "float32 on every side, and 2,000 episodes for each evaluation. "
+    f"EasyFSL's time from images is extrapolated from {PEER_EPISODES} episodes. "
     "For ResNet-12, the baseline is extrapolated from 8 episodes, and fewsight from a fifth of the images and episodes"
 )
 
@@ -61,8 +62,8 @@ class Checkout:
         """The whole command, after deleting a part of the cache."""
         if forget is not None:
             shutil.rmtree(self.cache / forget)
-        options = ("--data", self.data, "--shots", 5, "--episodes", EPISODES, "--device", "cpu", "--json")
-        done = self.python(*FEWSIGHT, "evaluate", MODEL, *options)
+        options = ("--data", self.data, "--shots", 5, "--episodes", EPISODES, "--json")
+        done = self.python(*FEWSIGHT, "evaluate", MODEL, *options, "--device", "cpu", "--precision", "float32")
         return json.loads(done.output) | {"seconds": done.seconds}
 
     def start(self, *words: str) -> Timing:

@@ -13,6 +13,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,6 +44,7 @@ PROTONET, EPISODES, SAMPLED, STEPS, PEER_STEPS = "protonet-conv4-cifar-fs", 2000
 RESNET_SHARE = 5  # fewsight does one part in this many of the images and episodes
 RESNET = {"train.steps": 0, "data.image_size": 32, "data.crop_fraction": 1}
 DATA, DEVICE = Path(sys.argv[2]), torch.device(sys.argv[3] if sys.argv[3:] else "cpu")
+PRECISION = "float32" if DEVICE.type == "cpu" else "auto"  # on a CPU, that of the baselines
 
 
 def timed(work: Callable[[], Any], repeats: int = 1, memory: bool = False) -> dict[str, Any]:
@@ -66,10 +68,13 @@ def test_episodes(count: int, data: Path = DATA) -> Episodes:
     return draw_episodes(counts, range(count), 5, 5, 15, 0, Stream.EVALUATION)
 
 
-def best_products() -> dict[str, Any]:
-    """GFLOP/s in float32, through whichever library is the faster: as a matrix product, or as a convolution."""
-    a, maps = torch.randn(2048, 2048), torch.randn(16, 256, 32, 32).to(memory_format=torch.channels_last)
-    kernel = torch.randn(256, 256, 3, 3).to(memory_format=torch.channels_last)
+def best_products(dtype: torch.dtype) -> dict[str, Any]:
+    """GFLOP/s through whichever library is the faster: as a matrix product, or as a convolution."""
+    a = torch.randn(2048, 2048, dtype=dtype)
+    maps, kernel = (
+        torch.randn(shape, dtype=dtype).to(memory_format=torch.channels_last)
+        for shape in ((16, 256, 32, 32), (256, 256, 3, 3))
+    )
     with reusing_memory():
         product = 2 * 2048**3 / timed(lambda: (a @ a)[0, 0], 8)["seconds"]
         convolution = 2 * 16 * 30**2 * 256**2 * 9 / timed(lambda: F.conv2d(maps, kernel)[0, 0, 0, 0], 8)["seconds"]
@@ -117,11 +122,17 @@ def first_gradient(network: torch.nn.Module, run: Callable[[Tensor], Tensor]) ->
     return next(network.parameters()).grad.flatten().tolist()
 
 
-def training() -> dict[str, Any]:
+def training(precision: str) -> dict[str, Any]:
     settings = {"train.episodes_per_step": 1, "train.shots": 1, "train.queries": 15, "train.validate_every": 0}
     with TemporaryDirectory() as folder:
         runs = [  # the first one compiles the kernels
-            fewsight.train("protonet-conv4-cpu", DATA, f"{folder}/{n}", overrides=settings | {"train.steps": n})
+            fewsight.train(
+                "protonet-conv4-cpu",
+                DATA,
+                f"{folder}/{n}",
+                overrides=settings | {"train.steps": n},
+                precision=precision,
+            )
             for n in (2, STEPS)
         ]
     encoder = fewsight.load_model(PROTONET).encoder
@@ -160,7 +171,7 @@ def search(plain: bool) -> dict[str, Any]:
 def qpn_step(plain: bool) -> dict[str, Any]:
     """The answer is the first step's loss, and its gradient's length in the first layer."""
     model = FewShotModel.from_recipe(read_recipe("qpn-paper", {}, complete_recipe)).train()
-    model.run_on(Runtime.choose(str(DEVICE)))
+    model.run_on(Runtime.choose(str(DEVICE), PRECISION))
     backbone = plain_copy(model.encoder.backbone) if plain else model.encoder.backbone
     optimizer = torch.optim.Adam([*backbone.parameters(), *model.head.parameters()])
     images = decode_classes(list_classes(DATA / "test"), fewsight.load_model(PROTONET).encoder.preprocessing)
@@ -209,9 +220,8 @@ def resnet() -> dict[str, Any]:
     """The answer is the accuracy of the episodes that the baseline runs too."""
     with TemporaryDirectory() as folder:
         run, episodes = untrained_resnet(folder), EPISODES // RESNET_SHARE
-        timing = timed(
-            lambda: fewsight.evaluate(run, small_set(), shots=5, episodes=episodes).episode_accuracies[:SAMPLED].mean()
-        )
+        evaluate = partial(fewsight.evaluate, run, small_set(), shots=5, episodes=episodes, precision=PRECISION)
+        timing = timed(lambda: evaluate().episode_accuracies[:SAMPLED].mean())
     return timing | {"seconds": timing["seconds"] * RESNET_SHARE}
 
 
@@ -237,10 +247,12 @@ def plain_resnet() -> dict[str, Any]:
 
 
 JOBS: dict[str, Callable[[], dict[str, Any]]] = {
-    "products": best_products,
+    "products": lambda: best_products(torch.float32),
+    "products-bfloat16": lambda: best_products(torch.bfloat16),
     "features": features,
     "plain-features": peer_features,
-    "training": training,
+    "training": lambda: training(PRECISION),
+    "training-bfloat16": lambda: training("bfloat16"),
     "plain-training": peer_training,
     "search": lambda: search(plain=False),
     "plain-search": lambda: search(plain=True),
