@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from fewsight.accel import reusing_memory
 from fewsight.config.schema import Part
 from fewsight.core.errors import FewsightError, some
 from fewsight.core.features import Features, FeatureShape
@@ -75,9 +74,8 @@ def evaluate_features(
     warn_of_borrowed_head("The network behind these features", head, method)
     rows = ClassSet(list(map(str, classes)), counts, f"{zlib.crc32(values.contiguous().numpy().data):08x}")
     drawn = protocol.draw(counts)
-    with reusing_memory():
-        embeddings = method.embed(Features(grid.mean((2, 3)) if values.dim() == 4 else grid[..., 0, 0], grid))
-        answers = score_episodes(method, embeddings, rows.labels, drawn, target)
+    embeddings = method.embed(Features(grid.mean((2, 3)) if values.dim() == 4 else grid[..., 0, 0], grid))
+    answers = score_episodes(method, embeddings, rows.labels, drawn, target)
     return summarise(
         answers,
         drawn,
