@@ -62,7 +62,7 @@ def gather_findings(
         duplicate_ids=[[photo.id for photo in group] for group in alike],
         contradictions=contradictions_among(alike),
         suspects=_suspects(gallery, held, probabilities) if held else [],
-        reliability=_bands(held.labels, probabilities) if held else (),
+        reliability=reliability_bands(probabilities.amax(1), probabilities.argmax(1) == held.labels) if held else (),
     )
 
 
@@ -74,14 +74,14 @@ def _grouped(gallery: Gallery, groups: Tensor) -> list[list[SupportPhoto]]:
     return [photos for photos in members.values() if len(photos) > 1]
 
 
-def _bands(labels: Tensor, probabilities: Tensor) -> tuple[Band, ...]:
-    best, answers = probabilities.max(1)
+def reliability_bands(best: Tensor, right: Tensor) -> tuple[Band, ...]:
+    """From each answer's probability [n], and whether it was ``right`` [n]."""
     bands = (best * _BANDS).long().clamp(max=_BANDS - 1)
     return tuple(
         Band(
             probability=best[inside].mean().item(),
             tested=int(inside.sum()),
-            right=int((answers == labels)[inside].sum()),
+            right=int(right[inside].sum()),
         )
         for inside in bands.unique()[:, None] == bands
     )

@@ -103,6 +103,11 @@ def _intake(
     return Intake(replace(embedded.rebuilt(entries), thumbnails=reader.thumbnails), outcomes, reader.draft.pixel_rule)
 
 
+def make_signature(square: np.ndarray) -> np.ndarray:
+    """A tiny uint8 copy of the first backbone's input [S, S, 3], in the first framing."""
+    return np.array(Image.fromarray(square).resize((_SIGNATURE_SIDE, _SIGNATURE_SIDE), Image.Resampling.BOX))
+
+
 def _skipping_unreadable(outcomes: list[SupportPhoto | ImageError]) -> list[SupportPhoto]:
     for outcome in outcomes:
         if isinstance(outcome, ImageError):
@@ -138,8 +143,7 @@ class _Reader:
             except ImageError as error:
                 return error
             square = squares[0][0].numpy()
-            signature = Image.fromarray(square).resize(self.signatures.shape[1:3], Image.Resampling.BOX)
-            self.signatures[row] = np.asarray(signature)
+            self.signatures[row] = make_signature(square)
             self.sketches[row] = make_sketch(picture)
             digest = hashlib.sha256(square.data).hexdigest()[:16]
             if self.keep_thumbnails:

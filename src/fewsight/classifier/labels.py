@@ -55,6 +55,17 @@ def find_class(label: Any, classes: Collection[Any]) -> Any:
     return found
 
 
+def look_alikes(labels: Iterable[Any], classes: Collection[Any]) -> dict[Any, Any]:
+    """The class that each new label may be a slip for, as when a spreadsheet makes "Nut" of "nut", or 7 of "007"."""
+
+    def plain(label: Any) -> str:
+        return "".join(filter(str.isalnum, text_key(str(label)).casefold())).lstrip("0")
+
+    spellings, known = {plain(label): label for label in classes}, set(classes)
+    new = (label for label in dict.fromkeys(labels) if label not in known)
+    return {label: spellings[plain(label)] for label in new if plain(label) in spellings}
+
+
 def sorted_classes(labels: Iterable[Any]) -> list[Any]:
     classes = set(labels)
     try:

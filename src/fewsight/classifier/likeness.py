@@ -17,7 +17,7 @@ from fewsight.ops.vectors import unit
 
 _ROWS_AT_ONCE = 512
 _DUPLICATE_CANDIDATES = 4
-_DUPLICATE_COSINE = 0.9
+DUPLICATE_COSINE = 0.9
 # In levels of 255 on the 16 × 16 signature. Rescaling a photo or saving it again stays within these.
 _DUPLICATE_MEAN_DIFFERENCE = 1.5
 _DUPLICATE_LARGEST_DIFFERENCE = 12
@@ -37,14 +37,15 @@ def duplicate_groups(gallery: Gallery, sought: Tensor | None = None) -> Tensor:
     pairs, searched = [], torch.arange(len(vectors)) if sought is None else sought.nonzero()[:, 0]
     for rows in searched.split(_ROWS_AT_ONCE):
         cosines, others = (vectors[rows] @ vectors.T).topk(min(_DUPLICATE_CANDIDATES, len(vectors)))
-        difference = (signatures[rows, None].float() - signatures[others]).abs()
-        same = (
-            (cosines > _DUPLICATE_COSINE)
-            & (difference.mean(-1) <= _DUPLICATE_MEAN_DIFFERENCE)
-            & (difference.amax(-1) <= _DUPLICATE_LARGEST_DIFFERENCE)
-        )
+        same = (cosines > DUPLICATE_COSINE) & same_signature(signatures[rows, None], signatures[others])
         pairs.append(torch.stack([rows[:, None].expand_as(others)[same], others[same]], dim=1))
     return connected_groups(torch.cat(pairs), identical_groups(gallery))
+
+
+def same_signature(first: Tensor, second: Tensor) -> Tensor:
+    """Whether flat signatures [..., D] are those of one photo [...]."""
+    difference = (first.float() - second).abs()
+    return (difference.mean(-1) <= _DUPLICATE_MEAN_DIFFERENCE) & (difference.amax(-1) <= _DUPLICATE_LARGEST_DIFFERENCE)
 
 
 def connected_groups(pairs: Tensor, groups: Tensor) -> Tensor:

@@ -1,0 +1,139 @@
+"""What a test of a classifier found. Shares are in percent, and None where there is no photo to count."""
+
+from typing import Any
+
+from fewsight.classifier.findings import Band
+from fewsight.core.errors import printable, some
+from fewsight.core.settings import Settings
+
+
+class ClassScore(Settings):
+    """A known class: its ``photos``, how many photos were ``answered`` with it, and how many of both were ``right``.
+
+    ``expected_recall`` is what cross-validation gave at the fit.
+    """
+
+    label: Any
+    photos: int
+    answered: int
+    right: int
+    precision: float | None
+    recall: float | None
+    expected_recall: float | None
+
+
+class NewClass(Settings):
+    """A class that the classifier lacks: how many of its ``photos`` were ``flagged``, and their commonest answer."""
+
+    label: Any
+    photos: int
+    flagged: int
+    taken_for: Any
+
+
+class MixUp(Settings):
+    """How many photos of one class were taken for another."""
+
+    label: Any
+    taken_for: Any
+    count: int
+
+
+class Answered(Settings):
+    """A photo's place among those given, its true ``label``, and what the classifier said."""
+
+    index: int
+    path: str
+    label: Any
+    answer: Any
+    probability: float
+    unknown: bool
+    novelty: float
+
+
+class Seen(Settings):
+    """A photo that is the labelled photo ``fitted_as``, or a copy of it."""
+
+    path: str
+    fitted_as: str
+
+
+class Unreadable(Settings):
+    path: str
+    error: str
+
+
+class Assessment(Settings):
+    """How a classifier did on labelled photos. Shares are in percent, and None where there is no photo to count.
+
+    Photos of a class that the classifier lacks are strangers. They count only in ``caught`` and ``auroc``. For a
+    one-class classifier the strangers are the defective photos, and they count in ``accuracy`` too.
+
+    Attributes:
+        accuracy: The share of photos whose top answer is right, flagged or not. With one class it is the share of
+            right verdicts.
+        interval: Wilson's 95% interval for it.
+        tested: How many photos it counts.
+        balanced_accuracy: The mean of the classes' recalls. With one class, good and defective photos count alike.
+        expected_accuracy: What cross-validation gave at the fit.
+        untested: The classifier's labels that have no photo here.
+        classes: Each class's precision and recall, in the classifier's order.
+        confusion_matrix: Counts by true class and then by answer, in the same order. It is None for one class, and
+            for over 1,000.
+        confusions: The matrix's cells off the diagonal that are not zero, the largest first.
+        calibration_error: The mean gap between the stated probability and the share of right answers, in points.
+        reliability: How often the answers were right, by their probability.
+        false_alarms: The share of photos of known classes that were flagged unknown.
+        strangers: How many photos are of ``new_classes``.
+        new_classes: The labels that the classifier lacks.
+        caught: The share of strangers that were flagged unknown.
+        auroc: The chance that a stranger has a higher novelty than a photo of a known class.
+        seen: The photos that the classifier was fitted on. They count in ``accuracy``, and flatter it.
+        unseen_accuracy: The accuracy without them.
+        mistakes: The wrong answers, the surest first. With one class they are the wrong verdicts.
+        missed: The strangers that were not flagged, the least novel first.
+        unreadable: The photos that were left out, each with the cause.
+        one_class: Whether the classifier was fitted on good photos only.
+
+    Example:
+        ```python
+        result = classifier.test(images, labels)
+        print(result.accuracy, result.interval, result.untested)
+        for mistake in result.mistakes[:5]:
+            print(mistake.path, mistake.label, mistake.answer)
+        ```
+    """
+
+    accuracy: float
+    interval: tuple[float, float]
+    tested: int
+    balanced_accuracy: float
+    expected_accuracy: float | None
+    untested: list[Any]
+    classes: list[ClassScore]
+    confusion_matrix: list[list[int]] | None
+    confusions: list[MixUp]
+    calibration_error: float | None
+    reliability: tuple[Band, ...]
+    false_alarms: float | None
+    strangers: int
+    new_classes: list[NewClass]
+    caught: float | None
+    auroc: float | None
+    seen: list[Seen]
+    unseen_accuracy: float | None
+    mistakes: list[Answered]
+    missed: list[Answered]
+    unreadable: list[Unreadable]
+    one_class: bool
+
+    @property
+    def caution(self) -> str:
+        """A sentence on the photos that were ``seen``; empty if there are none."""
+        if not self.seen:
+            return ""
+        rest = "" if self.unseen_accuracy is None else f" Without them it is {self.unseen_accuracy:.1f}%."
+        return printable(
+            f"The accuracy is too high, because the classifier was fitted on {len(self.seen):,} of these photos or on "
+            f"copies of them: {some((each.path for each in self.seen), 3)}.{rest}"
+        )

@@ -1,0 +1,79 @@
+import json
+from typing import Annotated
+
+from typer import Exit, Option
+
+from fewsight.cli.fit import LabelledPhotos, SkipUnreadable
+from fewsight.cli.options import (
+    Cache,
+    Classifier,
+    Device,
+    Json,
+    LabelColumn,
+    PathColumn,
+    Plugins,
+    Precision,
+    RejectionRate,
+    Report,
+    check_options,
+)
+from fewsight.cli.report import check_if_asked
+from fewsight.core.errors import FewsightError, UsageError, printable
+
+
+def test(
+    classifier: Classifier,
+    photos: LabelledPhotos,
+    as_json: Json = False,
+    report: Report = None,
+    min_accuracy: Annotated[
+        float | None, Option(metavar="PERCENT", help="Exit with status 1 if the accuracy is under this, such as 90.")
+    ] = None,
+    good: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS", help="For a one-class classifier, a label of good photos. Repeatable."),
+    ] = None,
+    rejection_rate: RejectionRate = None,
+    label_column: LabelColumn = None,
+    path_column: PathColumn = None,
+    skip_unreadable: SkipUnreadable = False,
+    cache: Cache = True,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Measure a classifier on labelled photos that it was not fitted on."""
+    # 0.9 is surely meant as a share, and as a percent it would let every classifier pass.
+    if min_accuracy is not None and not (min_accuracy == 0 or 1 <= min_accuracy <= 100):
+        raise UsageError(f"--min-accuracy {min_accuracy:g}: expected a percent from 1 to 100, such as 90.")
+
+    from fewsight.assessment.assess import assess
+    from fewsight.classifier.file import read_classifier
+    from fewsight.classifier.fitting import with_choices
+    from fewsight.classifier.header import Choices
+    from fewsight.classifier.inputs import labelled_photos
+    from fewsight.classifier.labels import Typed
+    from fewsight.report.assessment import summarise_assessment
+    from fewsight.runtime.device import Runtime
+    from fewsight.runtime.progress import log
+
+    check_options(Choices, rejection_rate=rejection_rate or 0)
+    check_if_asked(report, classifier)
+    fitted = with_choices(read_classifier(classifier, Runtime.choose(device, precision)), rejection_rate)
+    found, labels = labelled_photos(photos, label_column, path_column, fitted.classes, split="test")
+    good_labels = [Typed(label) for label in good or []]
+    result = assess(fitted, found, labels, good=good_labels, skip_unreadable=True, cache=cache)
+    print(json.dumps(result.model_dump(), indent=2) if as_json else summarise_assessment(result))
+    if report:
+        from fewsight.report.assessment_page import write_assessment_report
+
+        write_assessment_report(report, result, fitted, found)
+        log.info(f"Wrote {report}")
+    if result.seen and as_json:
+        log.warning(result.caution)
+    for each in result.unreadable:
+        log.warning(printable(f"Left out {each.path}: {each.error}."))
+    if min_accuracy is not None and result.accuracy < min_accuracy:
+        raise FewsightError(f"The accuracy is {result.accuracy:.6g}%, under the {min_accuracy:g}% that was asked for.")
+    if result.unreadable and not skip_unreadable:
+        raise Exit(1)
