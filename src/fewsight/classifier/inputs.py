@@ -20,6 +20,7 @@ from fewsight.data.images import fit_rule, read_image, unwrapped
 from fewsight.data.labelled import LabelledData, open_data
 from fewsight.data.layouts import WHOLE
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
+from fewsight.data.sorted_folder import RECORD, UNKNOWN, UNSURE
 from fewsight.data.text import text_key
 from fewsight.runtime.progress import log
 
@@ -98,6 +99,9 @@ def labelled_photos(
     if empty := [name for name, paths in classes.files.items() if not paths]:
         log.warning(f"{classes.place}: left out, having no images: {some(empty)}.")
     rows = classes.labelled()
+    if (classes.folder / RECORD).exists() and (left := [name for name in (UNSURE, UNKNOWN) if name in classes.files]):
+        log.info(f"{classes.place}: passing over {' and '.join(left)}, where `fewsight sort` left photos of no class.")
+        rows = [row for row in rows if row.label not in left]
     labels = [text_key(row.label) for row in rows]
     names = sorted(set(labels))
     log.info(f"{classes.place}: {counted(len(rows), 'photo')} in {counted(len(names), 'class')}: {some(names, 8)}.")

@@ -124,8 +124,9 @@ def _photos_to_add(
     sources: list[str], label: str | None, label_column: str | None, path_column: str | None, known: list[Any]
 ) -> "tuple[list[Photo], list[Any]]":
     from fewsight.classifier.inputs import labelled_photos, loose_photos
-    from fewsight.classifier.labels import Typed
+    from fewsight.classifier.labels import Typed, look_alikes
     from fewsight.data.folders import is_image
+    from fewsight.runtime.progress import log
 
     if label is not None:
         loose = loose_photos(sources)
@@ -137,4 +138,6 @@ def _photos_to_add(
         found, their_labels = labelled_photos(source, label_column, path_column, known)
         photos += found
         labels += their_labels
+    for new, old in look_alikes(labels, known).items():
+        log.warning(f"{new!r} becomes a new class beside {old!r}. If that is a slip, run update again with --undo.")
     return photos, labels

@@ -129,8 +129,8 @@ class LabelFile:
         return labels[0] if labels else None
 
     def _may_lack_labels(self) -> bool:
-        """A tool exports the photos that nobody labelled. In a typed list, an empty cell is a slip."""
-        return self.is_json or has_headings(self.table.headings, ["choice", "annotator", "annotationid"])
+        """A tool, or ``fewsight suggest``, lists photos that nobody labelled. In a typed list, that is a slip."""
+        return self.is_json or has_headings(self.table.headings, ["choice", "annotator", "annotationid", "guess"])
 
     def _splits(self) -> list[str | None]:
         for number, heading in enumerate(self.table.headings):

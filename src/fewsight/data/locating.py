@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fewsight.core.errors import FewsightError, some
+from fewsight.data.archives import is_archive, unpacked
 from fewsight.data.folders import Folder
 from fewsight.data.split_names import split_named
 from fewsight.data.text import text_key
@@ -34,7 +35,7 @@ class Locator:
         home, found = label_file.parent, {}
         claimed: dict[Path, str] = {}
         for name in dict.fromkeys(names):
-            if path := self._as_typed(name, home):
+            if path := self._as_typed(name, home) or self._in_archive(name):
                 found[name], claimed[path] = path, name
         for name in (name for name in dict.fromkeys(names) if name not in found):
             path = self._by_name(name, label_file, place)
@@ -54,6 +55,13 @@ class Locator:
             if allowed and os.path.isfile(path):  # noqa: PTH113 (pathlib raises for a name that is too long)
                 return plain if plain == path or plain.resolve() == path.resolve() else path
         return None
+
+    def _in_archive(self, name: str) -> Path | None:
+        """As ``fewsight suggest`` names a photo of a heap that came as an archive: /photos/heap.zip/1.jpg."""
+        path = Path(os.path.normpath(name))
+        if self.confined or not path.is_absolute():
+            return None
+        return next((unpacked(each) / path.relative_to(each) for each in path.parents if is_archive(each)), None)
 
     def _missing(self, name: str) -> str:
         name = name.replace("\\", "/")

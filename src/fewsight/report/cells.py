@@ -1,8 +1,11 @@
 """Users' text in CSV files."""
 
 import csv
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TextIO
+
+from fewsight.core.files import replacing
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠\t\r\n")
 
@@ -17,6 +20,14 @@ def sheet_writer(file: TextIO, columns: Sequence[str]) -> Callable[[Mapping[str,
     file.write(",".join(columns) + "\n")
     sheet = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     return lambda row: sheet.writerow(_cell(row.get(column, "")) for column in columns)
+
+
+def write_sheet(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """A CSV file with the byte order mark that Excel needs to read it as UTF-8."""
+    with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", errors="backslashreplace") as file:
+        write = sheet_writer(file, columns)
+        for row in rows:
+            write(row)
 
 
 def _cell(value: Any) -> Any:

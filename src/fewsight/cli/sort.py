@@ -1,0 +1,108 @@
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from fewsight.cli.options import (
+    Cache,
+    Classifier,
+    Device,
+    Json,
+    Paths,
+    Plugins,
+    Precision,
+    RejectionRate,
+    check_options,
+)
+from fewsight.core.errors import UsageError, counted, printable
+from fewsight.data.sorted_folder import LIST, UNKNOWN, UNSURE
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from fewsight.heap.sorting import Sorting
+
+_FOLDERS_SHOWN = 20
+
+
+def sort(
+    classifier: Classifier,
+    paths: Paths,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to make the class folders. A stopped sort goes on.")],
+    target_accuracy: Annotated[
+        float, Option(help="The share of the sorted photos that should be right. Higher leaves more in _unsure.")
+    ] = 0.95,
+    link: Annotated[bool, Option("--link", help="Make hard links, not copies. They must be on one disk.")] = False,
+    symlink: Annotated[bool, Option("--symlink", help="Make symbolic links, not copies.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print where each photo would go, and place none.")] = False,
+    as_json: Json = False,
+    rejection_rate: RejectionRate = None,
+    cache: Cache = True,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Copy photos into class folders, _unsure and _unknown. Nothing is moved or overwritten."""
+    if link and symlink:
+        raise UsageError("Choose one of --link and --symlink.")
+
+    from fewsight.classifier.file import read_classifier
+    from fewsight.classifier.fitting import with_choices
+    from fewsight.classifier.header import Choices
+    from fewsight.heap.placing import Link
+    from fewsight.heap.sorting import check_request, sort_heap
+    from fewsight.runtime.device import Runtime
+    from fewsight.runtime.progress import log
+
+    kind: Link | None = "hard" if link else "symbolic" if symlink else None
+    check_options(Choices, rejection_rate=rejection_rate or 0)
+    check_request(paths, target_accuracy, kind)
+    fitted = with_choices(read_classifier(classifier, Runtime.choose(device, precision)), rejection_rate)
+    sorting = sort_heap(fitted, paths, out, target_accuracy, link=kind, dry_run=dry_run, cache=cache)
+    if as_json:
+        print(json.dumps(_as_dict(sorting), indent=2))
+    else:
+        for line in _lines(sorting, out, None if fitted.choices.one_class else target_accuracy, dry_run):
+            print(printable(line))
+    for error in sorting.unreadable:
+        log.warning(printable(f"Not sorted: {error}"))
+    if sorting.unreadable:
+        raise Exit(1)
+
+
+def _as_dict(sorting: "Sorting") -> dict[str, Any]:
+    return {
+        "counts": sorting.counts,
+        "threshold": sorting.threshold,
+        "placed": sorting.placed,
+        "cautions": sorting.cautions,
+        "placements": [placement.model_dump(exclude={"digest"}) for placement in sorting.placements],
+        "unreadable": [{"path": error.name, "error": error.cause} for error in sorting.unreadable],
+    }
+
+
+def _lines(sorting: "Sorting", out: Path, target: float | None, dry_run: bool) -> "Iterator[str]":
+    if dry_run:
+        yield from (f"{each.path} -> {out / each.folder / each.name}" for each in sorting.placements)
+    counts, total = sorting.counts, len(sorting.placements)
+    classes = [(folder, count) for folder, count in counts.most_common() if folder not in (UNSURE, UNKNOWN)]
+    yield from (f"{count:8,}  {folder}" for folder, count in classes[:_FOLDERS_SHOWN])
+    if rest := classes[_FOLDERS_SHOWN:]:
+        yield f"{sum(count for _, count in rest):8,}  in {counted(len(rest), 'other class')}"
+    yield from (f"{counts[folder]:8,}  {folder}" for folder in (UNSURE, UNKNOWN) if counts[folder])
+    if target is not None and sorting.threshold is not None:
+        yield (
+            f"{sum(count for _, count in classes):,} of {counted(total, 'photo')} got a class, from a probability of "
+            f"{sorting.threshold:.1%} up. The aim is that {100 * target:g}% of those are right."
+        )
+    elif target is not None and counts[UNSURE]:
+        yield (
+            f"No photo is sure enough for an accuracy of {100 * target:g}%. Lower --target-accuracy, or label more "
+            "photos: `fewsight suggest` says which."
+        )
+    if dry_run:
+        yield "This was a dry run, so nothing was placed."
+    else:
+        there = f", and {total - sorting.placed:,} already there" if sorting.placed < total else ""
+        yield f"{counted(sorting.placed, 'file')} placed{there}. {out / LIST} lists them."
