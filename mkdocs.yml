@@ -47,6 +47,7 @@ nav:
       - glossary.md
   - Classifiers:
       - classifier.md
+      - heaps.md
       - copies.md
       - accuracy.md
       - labelled-photos.md

@@ -10,6 +10,7 @@ from fewsight.core.errors import FewsightError
 from fewsight.core.version import __version__
 
 if TYPE_CHECKING:
+    from fewsight.assessment.result import Assessment
     from fewsight.backbones.own import register_backbone
     from fewsight.classifier.prediction import Prediction
     from fewsight.comparing.compare import compare
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from fewsight.explain.explanation import Explanation
     from fewsight.export.exported import ExportedClassifier
     from fewsight.heads import ClassTexts, Head, Lesson, Traits, register_head
+    from fewsight.heap.sorting import Sorting
+    from fewsight.heap.suggesting import Suggestion
     from fewsight.model.importing import import_weights
     from fewsight.model.one_episode import episode_losses, score_episode
     from fewsight.model.own_loop import make_head, save_model
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from fewsight.training.watching import TrainingStep
 
 __all__ = [
+    "Assessment",
     "ClassTexts",
     "Comparison",
     "Curve",
@@ -57,6 +61,8 @@ __all__ = [
     "Lesson",
     "Prediction",
     "Settings",
+    "Sorting",
+    "Suggestion",
     "Sweep",
     "Table",
     "TrainingStep",
@@ -85,6 +91,7 @@ __all__ = [
 
 # Imported on first use: torch takes seconds to load, and `fewsight --help` does not need it.
 _HOMES = {
+    "Assessment": "assessment.result",
     "ClassTexts": "heads",
     "Comparison": "comparing.result",
     "Curve": "comparing.curve",
@@ -100,6 +107,8 @@ _HOMES = {
     "Lesson": "heads",
     "Prediction": "classifier.prediction",
     "Settings": "core.settings",
+    "Sorting": "heap.sorting",
+    "Suggestion": "heap.suggesting",
     "Sweep": "experiments.sweep",
     "Table": "comparing.table",
     "TrainingStep": "training.watching",

@@ -24,7 +24,10 @@ from fewsight.cli import (
     prepare,
     report,
     serve,
+    sort,
+    suggest,
     sweep,
+    test,
     train,
     update,
 )
@@ -35,6 +38,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command("fit")(fit.fit)
 app.command("compare-backbones")(compare_backbones.compare_backbones)
 app.command("predict")(predict.predict)
+app.command("test")(test.test)
+app.command("sort")(sort.sort)
+app.command("suggest")(suggest.suggest)
 app.command("update")(update.update)
 app.command("inspect")(inspect.inspect)
 app.command("explain")(explain.explain)

@@ -18,11 +18,12 @@ from fewsight.core.defaults import DEFAULT_BACKBONE
 from fewsight.core.errors import FewsightError
 from fewsight.estimator.answering import Answering
 from fewsight.estimator.arguments import Images, one_of, paired
+from fewsight.estimator.heaps import Heaps
 from fewsight.export.export import export_onnx
 from fewsight.runtime.device import Runtime
 
 
-class FewShotClassifier(Answering, ClassifierMixin, TransformerMixin, BaseEstimator):
+class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, BaseEstimator):
     """An image classifier from a few labelled photos a class.
 
     An image is a path, a file's bytes, a PIL image or an array. A label is any hashable value but None and NaN.
