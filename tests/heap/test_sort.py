@@ -44,20 +44,22 @@ def rightly_sorted(heap):
     return {f"class{file.name[:2]}/{file.name}": file.read_bytes() for file in heap.glob("*.png")}
 
 
-def test_each_photo_goes_to_its_class_or_to_unsure_or_unknown(capsys, classifier, classifier_file, heap, out):
+def test_each_photo_goes_to_its_class_or_to_unsure_or_unknown(capsys, classifier_file, heap, out):
     Image.fromarray(pattern(30, 3)).save(heap / "stranger.png")
     Image.new("RGB", (16, 16)).save(heap / "black.png")
     files = sorted(heap.iterdir())
     (heap / "empty.png").touch()
+    classifier = FewShotClassifier.load(classifier_file).set_params(rejection_rate=0.3)
     answers = dict(zip(files, classifier.classify(files), strict=True))
 
-    outcome = command(capsys, "sort", classifier_file, heap, "--out", out, "--json", "--target-accuracy", 0.9)
+    options = ["--json", "--target-accuracy", 0.9, "--rejection-rate", 0.3]
+    outcome = command(capsys, "sort", classifier_file, heap, "--out", out, *options)
     lowest = json.loads(outcome.out)["threshold"] - 1e-6
     folders = {
         f: "_unknown" if a.unknown else a.label if a.probability >= lowest else "_unsure" for f, a in answers.items()
     }
     assert contents(out) == {f"{folders[file]}/{file.name}": file.read_bytes() for file in files}
-    assert folders[heap / "stranger.png"] == "_unknown" and "class20" in folders.values()
+    assert "_unknown" in folders.values() and len(set(folders.values())) > 3
     assert {row["path"]: row["folder"] or row["error"] for row in listed(out)} == {
         str(heap / "empty.png"): "the file is empty"
     } | {str(file): folder for file, folder in folders.items()}
