@@ -23,6 +23,7 @@ class Measured(NamedTuple):
     seconds: float
     megabytes: float
     output: str
+    cpu_seconds: float
 
 
 def python(*words: object, environment: Mapping[str, str] | None = None) -> Measured:
@@ -36,7 +37,8 @@ def python(*words: object, environment: Mapping[str, str] | None = None) -> Meas
         errors.seek(0)
         if process.returncode:
             raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()[-3000:]}")
-        return Measured(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), out.read())
+        megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        return Measured(seconds, megabytes, out.read(), usage.ru_utime + usage.ru_stime)
 
 
 def machine() -> str:

@@ -1,9 +1,10 @@
 """Train every method's CPU recipe for 1,000 steps, test it beside its untrained self, and keep that in results/.
 
-    python benchmarks/methods.py CIFAR_FS_FOLDER RUNS_FOLDER [--jobs 2] [--only maml,tpn] [--validation]
+    python benchmarks/methods.py CIFAR_FS_FOLDER RUNS_FOLDER [--jobs 2] [--only maml,tpn [--save NAME]] [--validation]
 
 Each method gets one thread; together they take about two hours of one core. What is finished is kept in RUNS_FOLDER,
-until its recipe changes. With --validation, no test class is looked at: use that to choose settings.
+until its recipe changes. With --validation, no test class is looked at: use that to choose settings. The rows of
+--only are kept only with --save, as a table of their own, since their machine may be another.
 """
 
 import argparse
@@ -61,8 +62,8 @@ def measure(method: str, data: Path, runs: Path, validation: bool, workers: Exec
         "Untrained, 5 shots": estimate(untrained["accuracy"], untrained["ci95"]),
         "5 shots": estimate(five["accuracy"], five["ci95"]),
         "1 shot": estimate(one["accuracy"], one["ci95"]),
-        "Training, s": round(training["seconds"]),
-        "Testing, s": round(testing["seconds"]),
+        "Training, CPU s": round(training["cpu_seconds"]),
+        "Testing, CPU s": round(testing["cpu_seconds"]),
         "Testing, MB": round(testing["megabytes"]),
     }
 
@@ -73,6 +74,7 @@ def main() -> None:
     parser.add_argument("runs", type=Path)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--only")
+    parser.add_argument("--save")
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
     listed = json.loads(python(*FEWSIGHT, "list", "methods", "--json").output)
@@ -87,8 +89,8 @@ def main() -> None:
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as workers, ThreadPoolExecutor(options.jobs) as pool:
         jobs = [pool.submit(row, method) for method in (options.only.split(",") if options.only else methods)]
     rows = [job.result() for job in jobs]
-    if not options.only and not options.validation:
-        save_result("methods", rows, budget=f"{STEPS:,} steps, {EPISODES} test episodes", seeds=[0])
+    if (options.save or not options.only) and not options.validation:
+        save_result(options.save or "methods", rows, budget=f"{STEPS:,} steps, {EPISODES} test episodes", seeds=[0])
 
 
 if __name__ == "__main__":
