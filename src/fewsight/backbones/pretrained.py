@@ -32,6 +32,16 @@ class Pretrained(Backbone):
         return self._shapes[image_size]
 
 
+def main_blocks(network: nn.Module) -> list[nn.Module]:
+    """The largest stack of modules of one kind, such as a transformer's layers. It is empty if there is none."""
+    stacks = [
+        list(stack)
+        for stack in network.modules()
+        if isinstance(stack, nn.ModuleList | nn.Sequential) and len(stack) > 1 and len({type(m) for m in stack}) == 1
+    ]
+    return max(stacks, key=lambda stack: sum(p.numel() for block in stack for p in block.parameters()), default=[])
+
+
 def tokens_to_grid(tokens: Tensor) -> Tensor:
     """[B, T, C] -> [B, C, H, W], leaving out the class and register tokens that come before the square."""
     side = isqrt(tokens.shape[1])

@@ -78,9 +78,16 @@ class Augment(Settings):
     jitter: float = Field(0.0, ge=0, le=1)
     erase: float = Field(0.0, ge=0, le=1)
 
+    @property
+    def changes_images(self) -> bool:
+        return self.crop != "centre" or self.flip or self.jitter > 0 or self.erase > 0
+
+
+NO_AUGMENTATION = Augment(crop="centre", flip=False)
+
 
 class Part(Settings):
-    """A registered backbone or head. Its other keys are checked against that class's own settings."""
+    """A backbone or a head. Its other keys are checked against that class's own settings."""
 
     model_config = ConfigDict(extra="allow")
 

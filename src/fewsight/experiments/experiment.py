@@ -6,8 +6,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, get_args
 
-import torch
-
 from fewsight.comparing.paired import SeedGroup, paired_difference
 from fewsight.config.schema import Part
 from fewsight.core.errors import FewsightError, UsageError, counted, suggest
@@ -26,7 +24,7 @@ from fewsight.experiments.running import PlannedRun, PlannedTest, Resources, run
 from fewsight.experiments.training_data import TrainingData, data_name
 from fewsight.experiments.verdicts import judged
 from fewsight.experiments.views import make_views, read_boxes, views_folder
-from fewsight.model.network import FewShotModel, head_part
+from fewsight.model.network import FewShotModel, head_part, require_no_names
 from fewsight.model.sources import load_model
 from fewsight.runtime.device import Runtime
 
@@ -256,8 +254,9 @@ def _require_testable(recipe: RowRecipe, test_head: str | None, ways: int) -> No
             raise UsageError(f"experiment.choose: there are no values for {key}.")
         for value in values:
             head_part(head, {key: value})
-    with torch.device("meta"):
-        FewShotModel.from_recipe(trained.model_copy(update={"head": head})).require_ways(ways)
+    model = FewShotModel.sketch(trained.model_copy(update={"head": head}))
+    require_no_names(model.head, head.name, "a model that fewsight trains")
+    model.require_ways(ways)
 
 
 def _share_left(run: PlannedRun) -> float:

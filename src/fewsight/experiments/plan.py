@@ -14,6 +14,7 @@ from fewsight.config.stages import plan_stages
 from fewsight.experiments.definition import Budget, Row
 from fewsight.experiments.training_data import TrainingData
 from fewsight.model.network import FewShotModel, complete_recipe
+from fewsight.model.pretrained import adapted_settings, is_pretrained, pin_backbone
 
 _RECIPE_SUFFIXES = {"cpu": "conv4-cpu", "paper": "paper"}
 _CPU_STEPS = {32: 3000, 84: 1500}  # by image size
@@ -51,7 +52,7 @@ def row_recipe(row: Row, budget: Budget, shots: int, data: TrainingData, changes
     overrides |= own
     if row.length != 1:
         overrides["train.steps"] = round(row.length * read_recipe(source, overrides, complete_recipe).train.steps)
-    resolved, choices = read_recipe(source, overrides, complete_recipe), {}
+    resolved, choices = read_recipe(source, overrides, lambda recipe: pin_backbone(complete_recipe(recipe))), {}
     if budget == "paper" and "head.name" not in own and row.test_head is None:
         choices = {key: values for key, values in resolved.experiment.choose.items() if key not in own | row.test}
     return RowRecipe(source, overrides, resolved, test_overrides, choices)
@@ -77,10 +78,9 @@ def _as_published(
 def estimated_seconds(recipe: Recipe, device: torch.device) -> float:
     """Of training, from the backbone's arithmetic alone. A backward pass counts as two forward ones."""
     side, train, counter = recipe.data.image_size, recipe.train, FlopCounterMode(display=False)
-    with torch.device("meta"):
-        model = FewShotModel.from_recipe(recipe).eval()
-        with counter:
-            model.encoder.backbone(torch.empty(1, 3, side, side))
+    model = FewShotModel.sketch(recipe)
+    with counter:
+        model.encoder.backbone(torch.zeros(1, 3, side, side, device=model.encoder.mean.device))
     per_class = model.head.traits.support_passes * train.shots + train.queries
     images = 0.0
     for stage, span, _ in plan_stages(recipe):
@@ -89,5 +89,7 @@ def estimated_seconds(recipe: Recipe, device: torch.device) -> float:
             images += len(steps) * train.episodes_per_step * train.ways * per_class
         if stage.batch:
             images += len(steps) * train.base_batch * max(1, _ROTATIONS * stage.rotated)
+    if is_pretrained(recipe.backbone) and not adapted_settings(recipe.backbone).tuned_blocks:
+        images = images / 3 if recipe.augment.changes_images else 0  # it runs forward only, or its features are cached
     rate = _FLOPS[device.type] * (torch.get_num_threads() if device.type == "cpu" else 1)
     return 3 * counter.get_total_flops() * images / rate

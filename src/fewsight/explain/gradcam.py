@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewsight.backbones.pretrained import Pretrained, tokens_to_grid
+from fewsight.backbones.pretrained import Pretrained, main_blocks, tokens_to_grid
 from fewsight.core.features import Features
 from fewsight.model.network import Encoder
 
@@ -87,8 +87,8 @@ def _in_favour(evidence: Tensor) -> Tensor:
 
 def _tapped(encoder: Encoder, squares: Tensor) -> tuple[Features, Tensor | None]:
     """The features, and as their leaf the first normalised values in a pretrained network's last block."""
-    block = _last_block(encoder.backbone) if isinstance(encoder.backbone, Pretrained) else None
-    if block is None:
+    blocks = main_blocks(encoder.backbone) if isinstance(encoder.backbone, Pretrained) else []
+    if not blocks:
         with torch.no_grad():
             return encoder(squares), None
     leaves: list[Tensor] = []
@@ -99,19 +99,9 @@ def _tapped(encoder: Encoder, squares: Tensor) -> tuple[Features, Tensor | None]
         leaves.append(output.detach().requires_grad_())
         return leaves[-1].clone()  # what follows may work in place
 
-    norms = [(name, layer) for name, layer in block.named_modules() if "Norm" in type(layer).__name__]
+    norms = [(name, layer) for name, layer in blocks[-1].named_modules() if "Norm" in type(layer).__name__]
     # The least nested one: the attention may hold norms of its own, for queries and keys.
-    _, layer = min(norms, key=lambda norm: norm[0].count("."), default=("", block))
+    _, layer = min(norms, key=lambda norm: norm[0].count("."), default=("", blocks[-1]))
     with layer.register_forward_hook(tap):
         features = encoder(squares)
     return features, leaves[-1] if leaves else None
-
-
-def _last_block(network: nn.Module) -> nn.Module | None:
-    """The end of the largest stack of modules of one kind."""
-    stacks = [
-        stack
-        for stack in network.modules()
-        if isinstance(stack, nn.ModuleList | nn.Sequential) and len(stack) > 1 and len({type(m) for m in stack}) == 1
-    ]
-    return max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))[-1] if stacks else None

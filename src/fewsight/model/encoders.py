@@ -27,8 +27,9 @@ from fewsight.config.schema import Part, Preprocessing
 from fewsight.core.errors import FewsightError, UsageError
 from fewsight.model.hub import CONFIG_FILE, Unreachable, hub_folder
 from fewsight.model.network import FewShotModel, head_part, require_no_names
+from fewsight.model.pretrained import adapted_settings, is_pretrained
 from fewsight.model.sources import model_file
-from fewsight.model.weights import MODEL_FILE, ModelCard, load_weights, read_model
+from fewsight.model.weights import MODEL_FILE, ModelCard, load_weights, read_model, write_model
 from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 
@@ -81,7 +82,17 @@ class Source:
 
     def with_files(self) -> "Source":
         """The same backbone with its files at hand, so that it can be reopened with no network."""
+        if self.card and self.trained and is_pretrained(part := self.card.run.recipe.backbone):
+            files = self.trained.backbone_files or _image_files(_hub_folder(part.name, adapted_settings(part).revision))
+            with TemporaryDirectory() as folder:
+                write_model(file := Path(folder, MODEL_FILE), self.card, self.trained.state_dict(), {}, files)
+                return replace(self, files={MODEL_FILE: file.read_bytes()})
         return self if self.files else replace(self, files=_image_files(_hub_folder(self.name, self.revision)))
+
+    @property
+    def network_files(self) -> dict[str, bytes]:
+        """Its ``files``, less the note of where its text tower lies."""
+        return {name: content for name, content in self.files.items() if name != _TEXT_FOLDER}
 
     def run_classifier_on(self, runtime: Runtime) -> None:
         """Our own networks are small, so bfloat16 would save little, and it moves QPN's probabilities by up to 0.07."""

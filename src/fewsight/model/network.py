@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fewsight.backbones import BACKBONES, Backbone
+from fewsight.backbones.adapted import Adapted
 from fewsight.backbones.base import Blocks
 from fewsight.backbones.encoder import Encoder
 from fewsight.config.checking import SettingError, check
@@ -16,7 +17,10 @@ from fewsight.core.errors import FewsightError, UsageError
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.registry import Registry
 from fewsight.heads import HEADS, Head
+from fewsight.model.pretrained import adapted_settings, build_adapted, is_pretrained
 from fewsight.runtime.device import Runtime
+
+_ANY_SHAPE = FeatureShape(64, 5, 5)
 
 
 class FewShotModel(nn.Module):
@@ -30,8 +34,25 @@ class FewShotModel(nn.Module):
         self.head.bind(encoder)
 
     @classmethod
-    def from_recipe(cls, recipe: Recipe) -> "FewShotModel":
-        return cls(Encoder(build_backbone(recipe.backbone), recipe.data.preprocessing), recipe.head)
+    def from_recipe(cls, recipe: Recipe, backbone_files: dict[str, bytes] | None = None) -> "FewShotModel":
+        """``backbone_files`` are those of a pretrained backbone, if a model file keeps them."""
+        backbone: Backbone
+        if is_pretrained(recipe.backbone):
+            backbone = build_adapted(recipe.backbone, recipe.data.image_size, backbone_files or {})
+        else:
+            backbone = build_backbone(recipe.backbone)
+        return cls(Encoder(backbone, recipe.data.preprocessing), recipe.head)
+
+    @classmethod
+    def sketch(cls, recipe: Recipe) -> "FewShotModel":
+        """For its sizes and traits alone: on the meta device, unless the backbone has to be read from files."""
+        with torch.random.fork_rng([]) if is_pretrained(recipe.backbone) else torch.device("meta"):
+            return cls.from_recipe(recipe).eval()
+
+    @property
+    def backbone_files(self) -> dict[str, bytes]:
+        """What its model file must keep of a pretrained backbone that is not on the hub."""
+        return self.encoder.backbone.files if isinstance(self.encoder.backbone, Adapted) else {}
 
     @property
     def device(self) -> torch.device:
@@ -87,6 +108,15 @@ def require_ways(head: Head, method: str, ways: int) -> None:
         )
 
 
+def needs_names(head: Part) -> bool:
+    """The trait of that name, for a head that has not been built."""
+    head_class, settings = _resolve(HEADS, head, "head")
+    if head_class.fit_with_names is Head.fit_with_names:
+        return False
+    with torch.random.fork_rng([]):
+        return head_class(_ANY_SHAPE, settings).traits.needs_names
+
+
 def require_no_names(head: Head, method: str, backbone: str = "this backbone") -> None:
     """For a backbone that reads no text."""
     if head.traits.needs_names:
@@ -97,22 +127,40 @@ def require_no_names(head: Head, method: str, backbone: str = "this backbone") -
 
 
 def complete_recipe(recipe: Recipe) -> Recipe:
-    """Check the backbone's and head's keys, and write in their defaults so that a saved recipe stands alone."""
-    parts = {}
-    for table, registry in (("backbone", BACKBONES), ("head", HEADS)):
-        part = getattr(recipe, table)
-        if table == "head" and "ways" in _resolve(registry, part, table)[0].Settings.model_fields:
-            part = Part(**{"ways": recipe.train.ways} | part.model_dump())
-        parts[table] = Part(name=part.name, **_resolve(registry, part, table)[1].model_dump(mode="json"))
-    # A built-in backbone needs no memory to tell its shape, but a user's is run, and may not work without values.
-    built_in = issubclass(BACKBONES[recipe.backbone.name], Blocks)
-    with torch.device("meta") if built_in else torch.random.fork_rng([]):
-        shape = build_backbone(recipe.backbone).output_shape(recipe.data.image_size)
-    if not shape.positions:
-        raise SettingError("data.image_size", f"{recipe.data.image_size} px is too small for this backbone.")
+    """Check the backbone's and head's keys, and write in their defaults so that a saved recipe stands alone.
+
+    A pretrained backbone is not opened here. What depends on it is left to ``pin_backbone``.
+    """
+    parts = {"backbone": _complete_backbone(recipe), "head": _complete_head(recipe)}
     for number, stage in enumerate(recipe.stages):
         check(Optimizer, recipe.optimizer.model_dump() | stage.optimizer, f"stages.{number}.optimizer.")
     return recipe.model_copy(update=parts)
+
+
+def _complete_backbone(recipe: Recipe) -> Part:
+    part = recipe.backbone
+    if is_pretrained(part):
+        return Part(name=part.name, **adapted_settings(part).model_dump(mode="json"))
+    backbone_class, settings = _resolve(BACKBONES, part, "backbone")
+    # A built-in backbone needs no memory to tell its shape, but a user's is run, and may not work without values.
+    with torch.device("meta") if issubclass(backbone_class, Blocks) else torch.random.fork_rng([]):
+        shape = backbone_class(settings).output_shape(recipe.data.image_size)
+    if not shape.positions:
+        raise SettingError("data.image_size", f"{recipe.data.image_size} px is too small for this backbone.")
+    return Part(name=part.name, **settings.model_dump(mode="json"))
+
+
+def _complete_head(recipe: Recipe) -> Part:
+    part = recipe.head
+    if "ways" in _resolve(HEADS, part, "head")[0].Settings.model_fields:
+        part = Part(**{"ways": recipe.train.ways} | part.model_dump())
+    if needs_names(part):
+        raise SettingError(
+            "head.name",
+            f"the head '{part.name}' needs the classes' names, and a model that fewsight trains reads no text. "
+            f"It needs no training: try `fewsight evaluate hf:google/siglip2-base-patch16-224 --head {part.name}`.",
+        )
+    return Part(name=part.name, **_resolve(HEADS, part, "head")[1].model_dump(mode="json"))
 
 
 def with_base_classes(recipe: Recipe, count: int) -> Recipe:

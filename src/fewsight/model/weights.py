@@ -15,28 +15,38 @@ Weights = dict[str, Tensor]
 
 MODEL_FILE = "model.safetensors"
 _TRAINING_ONLY = "training/"  # before the names of layers that only a later run needs, such as the base classifier
+_BACKBONE_FILE = "backbone/"  # before the names of a pretrained backbone's files, which are kept as bytes
 
 
-def write_model(path: Path, card: ModelCard, weights: Weights, training_only: Weights) -> None:
-    MODEL_FORMAT.write(path, card, weights | {_TRAINING_ONLY + name: value for name, value in training_only.items()})
+def write_model(
+    path: Path,
+    card: ModelCard,
+    weights: Weights,
+    training_only: Weights,
+    backbone_files: dict[str, bytes] | None = None,
+) -> None:
+    tensors = weights | {_TRAINING_ONLY + name: value for name, value in training_only.items()}
+    for name, content in (backbone_files or {}).items():
+        tensors[_BACKBONE_FILE + name] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+    MODEL_FORMAT.write(path, card, tensors)
 
 
 def read_weights(path: Path) -> tuple[ModelCard, Weights, Weights]:
     """The card, the model's weights, and those of the layers that only training needs."""
     card, tensors = MODEL_FORMAT.read(path)
-    weights = {name: value for name, value in tensors.items() if not name.startswith(_TRAINING_ONLY)}
-    return card, weights, under(_TRAINING_ONLY, tensors)
+    return card, _of_the_model(tensors), under(_TRAINING_ONLY, tensors)
 
 
 def read_model(path: Path) -> tuple[FewShotModel, ModelCard]:
-    card, weights, _ = read_weights(path)
+    card, tensors = MODEL_FORMAT.read(path)
+    files = {name: content.numpy().tobytes() for name, content in under(_BACKBONE_FILE, tensors).items()}
     try:
         with torch.random.fork_rng([]):  # the initial weights are thrown away; so is their use of the generator
-            model = FewShotModel.from_recipe(card.run.recipe)
+            model = FewShotModel.from_recipe(card.run.recipe, files)
     except (SettingError, UsageError) as error:
         raise FewsightError(f"{path}: {error}") from None
     warn_of_changed_plugins(path, card.run)
-    load_weights(model, weights, path)
+    load_weights(model, _of_the_model(tensors), path)
     return model.eval(), card
 
 
@@ -60,6 +70,10 @@ def under(prefix: str, weights: Weights) -> Weights:
 def fits(module: nn.Module, weights: Weights) -> bool:
     """Whether ``weights`` have exactly the names and shapes of the module's own."""
     return _shapes(module.state_dict()) == _shapes(weights)
+
+
+def _of_the_model(tensors: Weights) -> Weights:
+    return {name: value for name, value in tensors.items() if not name.startswith((_TRAINING_ONLY, _BACKBONE_FILE))}
 
 
 def _shapes(weights: Weights) -> dict[str, torch.Size]:

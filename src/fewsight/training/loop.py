@@ -209,7 +209,8 @@ class Trainer:
             "average": self.average.weights,
             "optimizer": optimizer_tensors(self.optimizer),
         }
-        ranks.on_rank_zero(lambda: self.folder.save(self.record, self.progress, groups))
+        files = self.objective.model.backbone_files
+        ranks.on_rank_zero(lambda: self.folder.save(self.record, self.progress, groups, files))
 
     def _restore(self) -> None:
         if checkpoint := ranks.on_rank_zero(self.folder.load):

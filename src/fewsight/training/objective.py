@@ -19,6 +19,7 @@ from fewsight.evaluation.embeddings import class_means
 from fewsight.heads import Lesson
 from fewsight.model.network import FewShotModel
 from fewsight.runtime.device import send
+from fewsight.training.frozen_features import FrozenFeatures
 from fewsight.training.ordinary_batch import Teacher, class_losses, mixup_loss, rotation_losses
 from fewsight.training.sharing import head_share, shared_features
 
@@ -27,11 +28,20 @@ class Objective(nn.Module):
     """The model, with the layers and the teacher that only training needs."""
 
     def __init__(
-        self, model: FewShotModel, images: ImageSet, recipe: Recipe, seed: int, earlier_steps: int = 0
+        self,
+        model: FewShotModel,
+        images: ImageSet,
+        recipe: Recipe,
+        seed: int,
+        earlier_steps: int = 0,
+        frozen: FrozenFeatures | None = None,
     ) -> None:
-        """Draws are numbered on from the ``earlier_steps`` of a chain, so that no run replays another's batches."""
+        """Draws are numbered on from the ``earlier_steps`` of a chain, so that no run replays another's batches.
+
+        With ``frozen`` features, the images' pixels are never read.
+        """
         super().__init__()
-        self.earlier_steps = earlier_steps
+        self.earlier_steps, self.frozen = earlier_steps, frozen
         self.model, self.images, self.recipe, self.seed = model, images, recipe, seed
         self.spans, stages = plan_stages(recipe), usable_stages(recipe)
         self.base_classifier = model.head.base_classifier(len(images.classes))
@@ -67,7 +77,8 @@ class Objective(nn.Module):
 
     def show_base_classes(self, moment: str) -> None:
         if self.model.head.traits.observes_base == moment:
-            self.model.head.observe_base(class_means(self.model.eval(), self.images))
+            means_of = self.frozen.class_means if self.frozen else class_means
+            self.model.head.observe_base(means_of(self.model.eval(), self.images))
 
     def set_modes(self, stage: Stage) -> None:
         self.train()
@@ -90,10 +101,10 @@ class Objective(nn.Module):
             if not self.model.head.traits.reads_features and not train.base_on_queries:
                 features = self._pixels_alone(self._pixels(index, stage), query_rows.start)
             elif train.base_pass == "shared" and stage.batch:
-                features = self._features(self._pixels(torch.cat([index, batch]), stage), stage)
+                features = self._features_at(torch.cat([index, batch]), stage)
                 batch_features = features.rows(slice(len(index), None))
             else:  # an episode is normalised by the statistics of its few classes alone
-                features = self._features(self._pixels(index, stage), stage)
+                features = self._features_at(index, stage)
             losses = self._head_losses(features, episodes, (step - span.steps.start) / len(span.steps))
             if train.base_on_queries:
                 logits = self.base_classifier(self.model.head.base_input(features.rows(query_rows)))
@@ -139,6 +150,8 @@ class Objective(nn.Module):
     def _batch_losses(self, batch: Tensor, features: Features | None, stage: Stage) -> dict[str, Tensor]:
         """``features`` are the batch's, if it went through the backbone with the episodes."""
         model, classifier, labels, losses = self.model, self.base_classifier, self._labels(batch), {}
+        if features is None and self.frozen:
+            features = self._features_at(batch, stage)
         pixels = self._pixels(batch, stage) if features is None or features.pixels is None else features.pixels
         if stage.mixup:
             losses["mixup"] = mixup_loss(model, classifier, pixels, labels, stage)
@@ -159,6 +172,12 @@ class Objective(nn.Module):
             images = self.images.take(index)
         images = send(images, self.model.device)
         return self.model.encoder.normalise(augment(images, self.recipe.data.image_size, settings))
+
+    def _features_at(self, index: Tensor, stage: Stage) -> Features:
+        if self.frozen is None:
+            return self._features(self._pixels(index, stage), stage)
+        with torch.no_grad() if stage.freeze == "backbone" else nullcontext():
+            return self.frozen.take(self.model, index)
 
     def _features(self, pixels: Tensor, stage: Stage) -> Features:
         with torch.no_grad() if stage.freeze == "backbone" else nullcontext():

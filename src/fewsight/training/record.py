@@ -16,6 +16,7 @@ from fewsight.core.errors import FewsightError, some
 from fewsight.data.episodes import check_seed
 from fewsight.model.card import RunRecord
 from fewsight.model.network import complete_recipe
+from fewsight.model.pretrained import pin_backbone
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Request:
         same_name = earlier and name in built_in_recipes() and shlex.split(earlier.command)[2:3] == [name]
         if earlier and same_name and self.overrides == earlier.overrides:
             return complete_recipe(earlier.recipe)
-        return read_recipe(self.recipe, self.overrides, complete_recipe)
+        stored = earlier.recipe if earlier else None
+        return read_recipe(self.recipe, self.overrides, lambda recipe: pin_backbone(complete_recipe(recipe), stored))
 
     def command_line(self, data: str) -> str:
         """The command that starts this run, also when it was started from Python."""

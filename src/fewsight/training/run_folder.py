@@ -81,7 +81,9 @@ class RunFolder:
         finally:
             lock.release()
 
-    def save(self, record: RunRecord, progress: Progress, groups: dict[str, Weights]) -> None:
+    def save(
+        self, record: RunRecord, progress: Progress, groups: dict[str, Weights], backbone_files: dict[str, bytes]
+    ) -> None:
         """``groups`` are sets of tensors by name; "best" and "best_training_only" go into the model file."""
         CHECKPOINT_FORMAT.write(self.checkpoint_file, progress, ungrouped(groups))
         card = ModelCard(
@@ -91,7 +93,7 @@ class RunFolder:
             seconds=round(progress.seconds, 1),
             validation_accuracy=progress.best_accuracy,
         )
-        write_model(self.path / MODEL_FILE, card, groups["best"], groups["best_training_only"])
+        write_model(self.path / MODEL_FILE, card, groups["best"], groups["best_training_only"], backbone_files)
         HISTORY_FORMAT.write_json(self.history_file, progress)
 
     def load(self) -> tuple[Progress, dict[str, Weights]] | None:

@@ -5,6 +5,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
+from fewsight.backbones.adapted import Adapted
 from fewsight.backbones.base import Blocks
 from fewsight.backbones.encoder import Encoder
 from fewsight.config.schema import Recipe
@@ -13,6 +14,7 @@ from fewsight.core.errors import FewsightError, counted
 from fewsight.model.network import FewShotModel
 from fewsight.runtime import ranks
 from fewsight.runtime.memory import require_memory
+from fewsight.runtime.progress import log
 
 _PROBE_IMAGES, _LARGEST_PROBE = 2, 96
 
@@ -25,11 +27,17 @@ def require_a_possible_step(model: FewShotModel, recipe: Recipe) -> None:
 def _require_something_to_learn(model: FewShotModel, recipe: Recipe) -> None:
     train = recipe.train
     has_base_classifier = train.base_batch or train.base_on_queries or model.head.traits.uses_base_classifier
-    if train.steps and not has_base_classifier and not any(weight.requires_grad for weight in model.parameters()):
-        raise FewsightError(
-            f"Nothing can learn: the backbone '{recipe.backbone.name}' and the head '{model.method}' have no weight "
-            "that requires a gradient. To evaluate them as they are, make a run with --set train.steps=0."
-        )
+    if not train.steps or any(weight.requires_grad for weight in model.parameters()):
+        return
+    problem = (
+        f"the backbone '{recipe.backbone.name}' and the head '{model.method}' have no weight that requires a gradient."
+    )
+    if isinstance(model.encoder.backbone, Adapted):
+        problem += " Give it some with --set backbone.adapter_width=64 or --set backbone.tuned_blocks=2."
+    problem += " To evaluate them as they are, make a run with --set train.steps=0."
+    if not has_base_classifier:
+        raise FewsightError(f"Nothing can learn: {problem}")
+    log.warning(f"Only the base-class layer can learn, which no test uses: {problem}")
 
 
 def _require_room(model: FewShotModel, recipe: Recipe) -> None:
@@ -56,7 +64,7 @@ def _kept_per_image(encoder: Encoder) -> int:
     kept = {}
 
     def note(tensor: Tensor) -> None:
-        if tensor.dim() == 4 and len(tensor) == _PROBE_IMAGES:
+        if tensor.dim() >= 3 and len(tensor) == _PROBE_IMAGES:
             kept[tensor.untyped_storage().data_ptr()] = tensor
 
     pixels = torch.zeros(_PROBE_IMAGES, side, side, 3, device=encoder.runtime.device).permute(0, 3, 1, 2)

@@ -4,11 +4,13 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from fewsight.backbones.adapted import Adapted
 from fewsight.config.checking import differences
 from fewsight.config.schema import Recipe
 from fewsight.core.errors import FewsightError, some
 from fewsight.model.card import ModelCard, Origin
 from fewsight.model.network import FewShotModel, complete_recipe
+from fewsight.model.pretrained import adapted_settings, is_pretrained
 from fewsight.model.sources import model_file
 from fewsight.model.weights import Weights, fits, load_weights, read_weights, under
 from fewsight.runtime.progress import log
@@ -41,7 +43,8 @@ class Start:
         # Its own head may be a plugin that is not loaded, and is not needed.
         earlier = complete_recipe(self.card.run.recipe.model_copy(update={"head": recipe.head}))
         changes = differences(_encoder_keys(earlier), _encoder_keys(recipe))
-        if not fits(model.encoder, under("encoder.", self.weights)):
+        other_network = _frozen_network(earlier) != _frozen_network(recipe)
+        if other_network or not fits(model.encoder, self._encoder_weights(model)):
             raise FewsightError(
                 f"{self.source}: its weights do not fit this recipe's backbone: {some(changes)}. "
                 "Give the recipe the same [backbone] table."
@@ -62,7 +65,7 @@ class Start:
         if origin.sha256 != self.sha256:
             raise FewsightError(f"{self.source}: the model has changed since this run was started from it.")
         path, model = Path(self.source), objective.model
-        load_weights(model.encoder, under("encoder.", self.weights), path)
+        load_weights(model.encoder, self._encoder_weights(model), path)
         if origin.head_kept:
             load_weights(model.head, under("head.", self.weights), path)
         same_classes = self.card.run.classes["train"] == objective.images.classes
@@ -77,6 +80,11 @@ class Start:
                 )
             elif name == "base_classifier" and layer.state_dict():
                 log.info(f"{self.source} has no base-class layer for these training classes, so that starts anew.")
+
+    def _encoder_weights(self, model: FewShotModel) -> Weights:
+        """A pretrained network may train more of itself than the earlier run did. Those parts start as they are."""
+        weights = under("encoder.", self.weights)
+        return model.encoder.state_dict() | weights if isinstance(model.encoder.backbone, Adapted) else weights
 
 
 def place_in_schedule(recipe: Recipe, source: ModelCard | None) -> Recipe:
@@ -99,6 +107,11 @@ def place_in_schedule(recipe: Recipe, source: ModelCard | None) -> Recipe:
             f"{train.schedule_steps:,} steps of train.schedule_steps are left after step {start:,}."
         )
     return recipe.model_copy(update={"train": train.model_copy(update={"schedule_start": start})})
+
+
+def _frozen_network(recipe: Recipe) -> str | None:
+    """What stands for the weights that a model file does not hold."""
+    return adapted_settings(recipe.backbone).revision if is_pretrained(recipe.backbone) else None
 
 
 def _encoder_keys(recipe: Recipe) -> dict[str, object]:

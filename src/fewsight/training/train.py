@@ -23,6 +23,7 @@ from fewsight.runtime import ranks
 from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 from fewsight.runtime.repeatable import repeatable
+from fewsight.training.frozen_features import FrozenFeatures, frozen_features
 from fewsight.training.images import decode_splits, warn_of_flawed_data
 from fewsight.training.loop import Trainer
 from fewsight.training.objective import Objective
@@ -164,10 +165,13 @@ def train(
 
     threads = record.threads if record.processes == ranks.world_size() else torch.get_num_threads()
     with repeatable(runtime.device, threads), reusing_memory(), sharing_cores(), ExitStack() as held:
-        objective = _objective(record, images["train"], runtime, needs_first_weights)
+        torch.manual_seed(record.seed)
+        model = _new_model(record.recipe, runtime, needs_first_weights)
+        frozen = frozen_features(model, plan, images)
+        objective = _objective(model, record, images["train"], frozen.get("train"))
         if start:
             start.load_into(objective, record.origins[-1])
-        validation = Validation(images["val"], plan.train) if "val" in images else None
+        validation = Validation(images["val"], plan.train, frozen.get("val")) if "val" in images else None
         ranks.on_rank_zero(lambda: held.enter_context(folder.claimed(record, new=earlier is None)))
         watchers = [callback] if callback and ranks.rank() == 0 else []
         if tensorboard and ranks.rank() == 0:
@@ -207,14 +211,13 @@ def _trial_model(recipe: Recipe, runtime: Runtime, load_pretrained: bool) -> Few
     return model
 
 
-def _objective(record: RunRecord, images: ImageSet, runtime: Runtime, load_pretrained: bool) -> Objective:
-    torch.manual_seed(record.seed)
-    model = _new_model(record.recipe, runtime, load_pretrained)
-    objective = Objective(model, images, record.recipe, record.seed, record.earlier_steps).to(runtime.device)
+def _objective(model: FewShotModel, record: RunRecord, images: ImageSet, frozen: FrozenFeatures | None) -> Objective:
+    runtime, weights = model.encoder.runtime, sum(weight.numel() for weight in model.parameters())
+    learning = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    size = counted(weights, "parameter") + (f", {learning:,} of which learn" if learning < weights else "")
     log.info(
-        f"Training {model.method} on {record.recipe.backbone.name} "
-        f"({counted(sum(weight.numel() for weight in model.parameters()), 'parameter')}) with "
-        f"{counted(len(images.pixels), 'image')} of {counted(len(images.classes), 'class')}, "
-        f"on {runtime.device} in {runtime.precision}."
+        f"Training {model.method} on {record.recipe.backbone.name} ({size}) with "
+        f"{'the cached features of ' if frozen else ''}{counted(len(images.pixels), 'image')} of "
+        f"{counted(len(images.classes), 'class')}, on {runtime.device} in {runtime.precision}."
     )
-    return objective
+    return Objective(model, images, record.recipe, record.seed, record.earlier_steps, frozen).to(runtime.device)

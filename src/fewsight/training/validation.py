@@ -5,8 +5,9 @@ from fewsight.core.errors import UsageError
 from fewsight.data.decoded import ImageSet
 from fewsight.data.episodes import Stream, draw_episodes
 from fewsight.evaluation.protocol import MOST_IMAGE_DRAWS
-from fewsight.evaluation.runner import predict_episodes
+from fewsight.evaluation.runner import predict_episodes, score_episodes
 from fewsight.model.network import FewShotModel
+from fewsight.training.frozen_features import FrozenFeatures
 
 _SEED = 0  # not the run's seed, so that all runs are validated on the same episodes
 
@@ -27,8 +28,8 @@ def validation_ways(train: Train, classes: int) -> int:
 
 
 class Validation:
-    def __init__(self, images: ImageSet, train: Train) -> None:
-        self.images = images
+    def __init__(self, images: ImageSet, train: Train, frozen: FrozenFeatures | None = None) -> None:
+        self.images, self.frozen = images, frozen
         ways = validation_ways(train, len(images.classes))
         self.episodes = draw_episodes(
             images.counts,
@@ -42,5 +43,11 @@ class Validation:
 
     def __call__(self, model: FewShotModel) -> float:
         """The accuracy in percent of a model that is being trained."""
-        predictions = predict_episodes(model.eval(), self.images, self.episodes, visible=False)
+        if self.frozen is None:
+            predictions = predict_episodes(model.eval(), self.images, self.episodes, visible=False)
+        else:
+            used = self.episodes.images.unique()
+            embeddings, episodes = self.frozen.embed(model.eval(), used), self.episodes.renumbered(used)
+            labels = self.images.labels[used]
+            predictions = score_episodes(model.head, embeddings, labels, episodes, model.device, visible=False)
         return 100 * (predictions == self.episodes.targets).double().mean().item()
