@@ -61,6 +61,7 @@ nav:
       - data.md
       - benchmarks-data.md
       - recipes.md
+      - pretrained-training.md
       - protocols.md
       - research-python.md
       - experiments.md

@@ -10,6 +10,7 @@ import fewsight
 import fewsight.ops
 from fewsight import FeatureShape
 from fewsight.backbones import BACKBONES
+from fewsight.backbones.adapted import AdaptedSettings
 from fewsight.cli import app
 from fewsight.config.schema import Augment, Data, ExperimentSettings, Optimizer, Stage, Train
 from fewsight.heads import HEADS
@@ -31,9 +32,9 @@ def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
-def keys_under(heading):
+def keys_under(heading, other_page=None):
     """The names in the first column of the table that has this heading."""
-    text = page("data.md") + page("recipes.md")
+    text = page(other_page) if other_page else page("data.md") + page("recipes.md")
     (rows,) = re.findall(rf"^\| `{re.escape(heading)}`.*\n((?:\|.*\n)+)", text, re.M)
     return {key for row in rows.splitlines() for key in re.findall(r"`(\w+)`", row.split("|")[1])}
 
@@ -46,6 +47,10 @@ def test_each_recipe_table_has_a_row_for_each_key_and_for_no_other(heading):
 def test_each_backbone_key_has_a_row():
     keys = {key for backbone in BACKBONES.values() for key in backbone.Settings.model_fields}
     assert keys_under("[backbone]") == keys | {"name"}
+
+
+def test_each_key_of_a_pretrained_backbone_has_a_row():
+    assert keys_under("[backbone]", "pretrained-training.md") == AdaptedSettings.model_fields.keys()
 
 
 def test_each_methods_keys_are_in_its_own_row():
