@@ -11,6 +11,7 @@ from fewsight.classifier.copies import with_sketches
 from fewsight.classifier.edits import AddPhotos, AddUnlabelled, Describe, Edit
 from fewsight.classifier.edits.wording import describe_placing
 from fewsight.classifier.errors import Conflict, NotSaved
+from fewsight.classifier.experts import experts_for, reads_names
 from fewsight.classifier.file import fingerprint, locked, read_classifier, read_classifier_or_draft, write_classifier
 from fewsight.classifier.fitted import Choices, Draft, Fitted
 from fewsight.classifier.fitting import check_draft, check_labels, refit
@@ -31,6 +32,8 @@ def empty_draft(backbones: Sequence[str], choices: Choices, runtime: Runtime) ->
     sources = tuple(map(open_source, backbones))
     for source in sources:
         source.run_classifier_on(runtime)
+    if reads_names(choices.head):
+        experts_for(choices.head, sources)  # refuses a backbone that reads no text, before any photo is opened
     return Draft(sources=sources, choices=choices)
 
 

@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 
 from fewsight.accel import reusing_memory
 from fewsight.classifier.cache import Embed, cached, source_identity
-from fewsight.classifier.experts import Expert, text_reader
+from fewsight.classifier.experts import Expert, reads_names, text_reader
 from fewsight.classifier.experts.base import POOLED, of_backbone
 from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.findings import Findings
@@ -68,7 +68,7 @@ class Draft:
     @property
     def text_reader(self) -> int | None:
         """The number of the backbone that reads the classes' names; None if they are not read."""
-        return text_reader(self.sources) if self.choices.head == "auto" else None
+        return text_reader(self.sources) if reads_names(self.choices.head) else None
 
     @property
     def described_only(self) -> list[Any]:

@@ -19,6 +19,7 @@ from fewsight.classifier.calibration import (
 from fewsight.classifier.copies import group_copies, link_copies, links_by_class, with_sketches
 from fewsight.classifier.experts import Expert, experts_for
 from fewsight.classifier.experts.base import POOLED
+from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.experts.names import Names
 from fewsight.classifier.findings import findings_without_photos
 from fewsight.classifier.fitted import Draft, Fitted
@@ -30,6 +31,7 @@ from fewsight.classifier.panel import fit_experts
 from fewsight.classifier.prompts import text_vectors_for
 from fewsight.classifier.self_training import self_train
 from fewsight.core.errors import FewsightError
+from fewsight.heads import ClassTexts
 from fewsight.ops.vectors import unit
 
 AnyDraft = TypeVar("AnyDraft", bound=Draft)
@@ -96,7 +98,7 @@ def fit_draft(draft: Draft, previous: Draft | None = None) -> Fitted:
     """A classifier for photos that are already embedded."""
     draft = replace(draft, gallery=with_sketches(draft.gallery).in_order())
     if draft.text_reader is not None:
-        reader, needed = draft.sources[draft.text_reader], bool(draft.descriptions)
+        reader, needed = draft.sources[draft.text_reader], bool(draft.descriptions) or draft.choices.head != "auto"
         draft = replace(
             draft, text_vectors=text_vectors_for(reader, draft.prompts.values(), draft.text_vectors, needed)
         )
@@ -143,6 +145,8 @@ def _useful_experts(draft: Draft) -> list[Expert]:
     gallery, classes = draft.gallery, draft.gallery.classes
     experts = []
     for expert in experts_for(draft.choices.head, draft.sources) if len(classes) > 1 else []:
+        if isinstance(expert, NamedHead) and draft.text_reader is not None:
+            expert.texts = ClassTexts(draft.vectors_of(classes), draft.source.text_scale or 1)
         if not isinstance(expert, Names):
             if expert.reads in gallery.tensors and expert.worth_fitting(len(gallery.entries), len(classes)):
                 experts.append(expert)

@@ -1,6 +1,5 @@
 """The words for each class, their vectors, and answering with a class that has only words."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fewsight.core.errors import FewsightError
+from fewsight.model.class_texts import plain_words
 from fewsight.model.encoders import Source
 from fewsight.ops.vectors import unit
 from fewsight.runtime.progress import log
@@ -18,9 +18,7 @@ _LABELLED_SHARE_KEPT = 0.9  # of the labelled photos, which no class without pho
 
 def prompt_for(label: Any, description: str | None) -> str:
     """Without a description, the label in plain words: "017.Cardinal", "hex_nut" and "HexNut" lose their markup."""
-    words = re.sub(r"^\d+[._]+(?=[^\W\d])", "", str(label))
-    words = re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z])", " ", words)
-    return f"a photo of {(description or words).strip().rstrip('.')}."
+    return f"a photo of {(description or plain_words(label)).strip().rstrip('.')}."
 
 
 def text_vectors_for(

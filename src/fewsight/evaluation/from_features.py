@@ -14,7 +14,7 @@ from fewsight.data.decoded import ClassSet
 from fewsight.evaluation.protocol import Protocol
 from fewsight.evaluation.result import Evaluation, summarise
 from fewsight.evaluation.runner import score_episodes
-from fewsight.model.network import build_head, head_part, require_ways
+from fewsight.model.network import build_head, head_part, require_no_names, require_ways
 from fewsight.model.untrained import warn_of_borrowed_head
 from fewsight.runtime.device import Runtime
 
@@ -70,6 +70,7 @@ def evaluate_features(
         method = build_head(head_part(Part(name=head), overrides), FeatureShape(*grid.shape[1:])).eval().to(target)
     if method.traits.needs_training or method.traits.reads_pixels:
         raise FewsightError(f"The head '{head}' needs trained weights or the images themselves. Use evaluate().")
+    require_no_names(method, head, "a table of features")
     require_ways(method, head, ways)
     warn_of_borrowed_head("The network behind these features", head, method)
     rows = ClassSet(list(map(str, classes)), counts, f"{zlib.crc32(values.contiguous().numpy().data):08x}")

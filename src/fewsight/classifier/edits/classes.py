@@ -8,6 +8,7 @@ from typing import Any
 
 from fewsight.classifier.edits.base import with_gallery
 from fewsight.classifier.errors import Conflict
+from fewsight.classifier.experts import reads_names
 from fewsight.classifier.fitted import Draft
 from fewsight.classifier.labels import find_class, resolve_labels
 from fewsight.classifier.presets import TEXT_BACKBONE
@@ -68,7 +69,7 @@ class Describe:
         for label, text in self.descriptions:
             if not isinstance(text, str) or not text.strip():
                 raise UsageError(f"The description of {resolve_labels([label], [])[0]!r} must be some words.")
-        if self.descriptions and draft.choices.head != "auto":
+        if self.descriptions and not reads_names(draft.choices.head):
             raise UsageError(f"The head '{draft.choices.head}' does not read descriptions. Use the head 'auto'.")
         if self.descriptions and draft.text_reader is None:
             raise UsageError(

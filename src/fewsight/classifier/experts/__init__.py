@@ -8,11 +8,13 @@ from fewsight.classifier.experts.names import Names
 from fewsight.classifier.experts.probe import Probe
 from fewsight.classifier.experts.regions import Regions
 from fewsight.classifier.experts.whitened import Branches, Layout, Pooled, Texture
+from fewsight.config.schema import Part
 from fewsight.core.errors import UsageError, suggest
 from fewsight.heads import HEADS
 from fewsight.model.encoders import Source
+from fewsight.model.network import needs_names
 
-__all__ = ["Expert", "experts_for", "text_reader"]
+__all__ = ["Expert", "experts_for", "reads_names", "text_reader"]
 
 
 def experts_for(head: str, sources: Sequence[Source]) -> list[Expert]:
@@ -28,6 +30,11 @@ def experts_for(head: str, sources: Sequence[Source]) -> list[Expert]:
     model = sources[0].with_head(head)
     model.run_on(sources[0].encoder.runtime)
     return [NamedHead(model)]
+
+
+def reads_names(head: str) -> bool:
+    """Whether this ``--head`` learns from the classes' names and descriptions, on a backbone that reads text."""
+    return head == "auto" or (head != "probe" and head in HEADS and needs_names(Part(name=head)))
 
 
 def text_reader(sources: Sequence[Source]) -> int | None:

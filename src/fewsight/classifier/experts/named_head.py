@@ -8,7 +8,7 @@ from torch import Tensor
 from fewsight.classifier.experts.base import Expert, RegionVectors
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
-from fewsight.heads import State
+from fewsight.heads import ClassTexts, State
 from fewsight.model.network import FewShotModel
 from fewsight.ops.vectors import chunks, unit
 
@@ -22,6 +22,8 @@ class NamedHead(Expert):
 
     def __init__(self, model: FewShotModel) -> None:
         self.model, self.head, self.device = model, model.head, model.device
+        self.texts: ClassTexts | None = None
+        """The classes' text vectors [N, C], which a head that needs names must be given before it is fitted."""
 
     def embed(self, features: Features) -> Tensor:
         return self.head.embed(features)
@@ -42,7 +44,11 @@ class NamedHead(Expert):
         mask = torch.arange(shots) < counts[:, None]
         padded = torch.zeros(classes, shots, *embedding)
         padded[mask] = support[:, 0].float()
-        state = self.head.fit(padded[None].to(self.device), mask[None].to(self.device))
+        episode = padded[None].to(self.device), mask[None].to(self.device)
+        if self.texts is None:
+            state = self.head.fit(*episode)
+        else:
+            state = self.head.fit_with_names(*episode, self.texts.of(None).to(self.device))
         size = torch.tensor(classes * self.head.working_floats(shots, embedding))
         return {name: tensor.cpu() for name, tensor in state.items()} | {_SIZE: size}
 
@@ -56,8 +62,8 @@ class NamedHead(Expert):
         ).cpu()
 
     def compare(self, state: State, query: Tensor, photos: Tensor) -> Tensor:
-        """The head's score for each photo as a class of its own; for a head that needs rivals, their cosine."""
-        if not self.head.traits.classwise:
+        """The head's score for each photo as a class of its own; if it needs rivals or names, their cosine."""
+        if not self.head.traits.classwise or self.head.traits.needs_names:
             return super().compare(state, query.flatten(), photos.flatten(1))
         alone = self.fit(photos[:, None], torch.arange(len(photos)), len(photos))
         return self.score(alone, query[None], torch.zeros(1, len(photos)))[0]
