@@ -11,6 +11,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import safetensors.torch
@@ -46,16 +47,28 @@ def source_identity(source: Source) -> list[object]:
 @contextmanager
 def cached(embed: Embed, identity: str) -> Iterator[Embed]:
     """Yield ``embed`` as a function that passes over the photos which it has met under this ``identity``."""
-    with closing(_Cache(embed, identity)) as cache:
-        yield cache.embed
+    with closing(_Cache(identity)) as cache:
+        yield partial(cache.embed, embed)
+
+
+def stored(photos: Sequence[Photo], identity: str) -> list[Embeddings] | None:
+    """The photos' embeddings, if the cache has them all. No cache is made where there is none."""
+    if not os.path.exists(_folder()):  # noqa: PTH110 (pathlib raises for a folder that is forbidden)
+        return None
+    with closing(_Cache(identity)) as cache:
+        keys, found = cache.look_up(photos)
+    return [found[key] for key in keys] if all(key in found for key in keys) else None
+
+
+def _folder() -> Path:
+    return cache_folder() / "heaps"
 
 
 class _Cache:
     """A fault of the database, such as a full disk, costs only time: the run goes on without it."""
 
-    def __init__(self, embed: Embed, identity: str) -> None:
-        self.embed_anew, self.identity, self.started = embed, identity.encode(), time.time()
-        self.folder = cache_folder() / "heaps"
+    def __init__(self, identity: str) -> None:
+        self.identity, self.started, self.folder = identity.encode(), time.time(), _folder()
         self.database: sqlite3.Connection | None = None
         with self._tolerating_faults():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -64,9 +77,10 @@ class _Cache:
             spare = _SHARE_OF_FREE_DISK * shutil.disk_usage(self.folder).free
             self.most_bytes = min(MOST_BYTES, _bytes_in_use(self.database) + spare)
 
-    def embed(self, photos: Sequence[Photo]) -> list[Embeddings | ImageError]:
+    def look_up(self, photos: Sequence[Photo]) -> tuple[list[bytes | None], dict[bytes | None, Embeddings]]:
+        """Each photo's key, and the entries that were found."""
         if not self.database:
-            return self.embed_anew(photos)
+            return [None] * len(photos), {}
         keys = [self._key(photo) for photo in photos]
         found: dict[bytes | None, Embeddings] = {}
         with self._tolerating_faults(), self.database as database:
@@ -74,7 +88,11 @@ class _Cache:
                 for (tensors,) in database.execute("SELECT tensors FROM entries WHERE key = ?", [key]):
                     found[key] = safetensors.torch.load(tensors)
             database.executemany("UPDATE entries SET used = ? WHERE key = ?", [(time.time(), key) for key in found])
-        fresh = iter(self.embed_anew([photo for photo, key in zip(photos, keys, strict=True) if key not in found]))
+        return keys, found
+
+    def embed(self, embed_anew: Embed, photos: Sequence[Photo]) -> list[Embeddings | ImageError]:
+        keys, found = self.look_up(photos)
+        fresh = iter(embed_anew([photo for photo, key in zip(photos, keys, strict=True) if key not in found]))
         outcomes = [found.get(key) or next(fresh) for key in keys]
         pairs = zip(keys, outcomes, strict=True)
         self._store({key: each for key, each in pairs if key and key not in found and not isinstance(each, ImageError)})

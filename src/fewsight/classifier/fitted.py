@@ -109,6 +109,13 @@ class Draft:
         pairs = zip(self.sources, self.framings_by_backbone(framings), strict=True)
         return [torch.from_numpy(squares_of(picture, source.encoder.preprocessing, own)) for source, own in pairs]
 
+    def embedding_identity(self, experts: Sequence[Expert], framing: str) -> str:
+        """All that decides what these experts are given of a file, when the first backbone sees this framing."""
+        framings = self.framings_by_backbone([framing])
+        choices = [self.choices.head, self.choices.one_class, framings, self.pixel_rule.model_dump_json()]
+        reads = sorted({expert.reads for expert in experts})
+        return short_digest([__version__, *map(source_identity, self.sources), *choices, reads])
+
     def as_draft(self) -> "Draft":
         """The same photos and choices, without what was fitted on them."""
         return Draft(**{part.name: getattr(self, part.name) for part in fields(Draft)})
@@ -199,7 +206,9 @@ class Fitted(Draft):
             pool = stack.enter_context(ThreadPoolExecutor(torch.get_num_threads()))
             embed_each: Embed = partial(self._embed_each, pool)
             if cache:
-                embed_each = stack.enter_context(cached(embed_each, self._embedding_identity()))
+                embed_each = stack.enter_context(
+                    cached(embed_each, self.embedding_identity(self.experts, self.framing))
+                )
             stack.enter_context(reusing_memory())
             advance = stack.enter_context(track("Classifying", len(photos)))
             for start in range(0, len(photos), block):
@@ -250,12 +259,6 @@ class Fitted(Draft):
         batches = (torch.cat(own).split(self.source.encoder.batch_size) for own in zip(*squares, strict=True))
         embedded = [embed(self.sources, self.experts, batch) for batch in zip(*batches, strict=True)]
         return {key: torch.cat([batch[key] for batch in embedded]) for key in embedded[0]}
-
-    def _embedding_identity(self) -> str:
-        """All that decides what ``embed`` gives for a file."""
-        choices = [self.choices.head, self.choices.one_class, self.framing, self.pixel_rule.model_dump_json()]
-        reads = sorted({expert.reads for expert in self.experts})
-        return short_digest([__version__, *map(source_identity, self.sources), *choices, reads])
 
     def _embed_each(self, pool: ThreadPoolExecutor, photos: Sequence[Photo]) -> list[Embeddings | ImageError]:
         decoded = list(pool.map(self._decode, photos))

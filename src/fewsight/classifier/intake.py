@@ -18,7 +18,8 @@ from fewsight.classifier.experts import Expert, experts_for
 from fewsight.classifier.fitted import Draft
 from fewsight.classifier.gallery import SIGNATURE, SKETCH, Gallery, SupportPhoto
 from fewsight.classifier.inputs import Photo
-from fewsight.classifier.panel import Embeddings, embed
+from fewsight.classifier.panel import Embeddings
+from fewsight.classifier.recalling import RecallingEmbedder
 from fewsight.classifier.thumbnails import Thumbnails, make_thumbnail
 from fewsight.core.errors import UsageError, printable
 from fewsight.data.images import ImageError, all_readable
@@ -160,14 +161,14 @@ class _Reader:
 
 def _embed_all(reader: _Reader, experts: list[Expert], rows: list[int], counts: Counter[Any]) -> Embeddings:
     """The embeddings [n, V, *F] of the photos at ``rows``. A backbone that sees one framing fills all V with it."""
-    draft, tensors = reader.draft, Embeddings()
+    draft, tensors, embed_batch = reader.draft, Embeddings(), RecallingEmbedder(reader.draft, experts)
     views = len(draft.choices.framings)
     size = max(1, draft.source.encoder.batch_size // views)
     with reusing_memory(), track("Embedding", len(rows)) as advance:
         for start in range(0, len(rows), size):
             batch = rows[start : start + size]
             squares = [torch.cat(own) for own in zip(*map(reader.squares, batch), strict=True)]
-            embedded = embed(draft.sources, experts, squares)
+            embedded = embed_batch([reader.photos[row] for row in batch], squares)
             if start == 0:
                 for expert in experts:
                     expert.require_room(len(counts), max(counts.values()), tuple(embedded[expert.reads].shape[1:]))
