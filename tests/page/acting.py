@@ -1,0 +1,75 @@
+"""What a person does on the page, and the parts of it that they look at."""
+
+import pytest
+
+PHONE = {"width": 390, "height": 800}
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+def drop(target, *paths):
+    """As from the desktop, so that a folder arrives as one."""
+    target.scroll_into_view_if_needed()
+    box, session = target.bounding_box(), target.page.context.new_cdp_session(target.page)
+    where = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "data": data, **where})
+    session.detach()
+
+
+def press_on(control, key="Enter"):
+    """Reach a control with the Tab key alone, see that nothing hides it, and press a key there."""
+    handle, keyboard = control.element_handle(), control.page.keyboard
+    for _ in range(60):
+        if handle.evaluate("control => control === document.activeElement"):
+            break
+        ahead = handle.evaluate("control => control.compareDocumentPosition(document.activeElement) & 2")
+        keyboard.press("Tab" if ahead else "Shift+Tab")
+    else:
+        pytest.fail(f"{control} cannot be reached from the keyboard")
+    in_sight = """control => {
+      const { x, y, width, height } = control.getBoundingClientRect();
+      return control.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+    }"""
+    control.page.wait_for_function(in_sight, arg=handle)
+    keyboard.press(key)
+
+
+def choose(control, *paths):
+    with control.page.expect_file_chooser() as chooser:
+        press_on(control, "Space")
+    chooser.value.set_files(paths)
+
+
+def view(page, name):
+    return page.get_by_role("navigation").get_by_role("link", name=name)
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name)
+
+
+def card(page, label):
+    return page.get_by_role("article", name=label, exact=True)
+
+
+def status(page):
+    return page.get_by_role("status")
+
+
+def verdict(page):
+    return page.locator(".verdict")
+
+
+def hold(page, pattern):
+    """Keep requests from the server. The function that this returns lets them, and all later ones, go."""
+    held = []
+    page.route(pattern, lambda route: route.continue_() if held is None else held.append(route))
+
+    def release():
+        nonlocal held
+        waiting, held = held, None
+        for route in waiting:
+            route.continue_()
+
+    return release
