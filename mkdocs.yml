@@ -56,6 +56,7 @@ nav:
       - explanations.md
       - classifier-python.md
       - onnx.md
+      - page.md
       - server.md
   - Research:
       - data.md

@@ -13,6 +13,7 @@ function teach(waiting, fields) {
   const send = async (files) => {
     const { done, revision, outcomes } = await change("POST", "api/photos", { query, form: { files, ...fields(files) } });
     if (done) query.continuing = revision; // so that one undo takes back all the batches
+    update({ newPhotos: [...outcomes.map(({ id }) => id), ...state.newPhotos] });
     return outcomes;
   };
   enqueue({ doing: "Learning", waiting }, async (job) => describeOutcomes(await sendInBatches(job, send)));

@@ -1,6 +1,6 @@
 // What follows from the state. None of it is stored, so none of it can be stale.
 
-/** `work(value)`, worked out once for each value that the server sends. */
+/** `work(value)`, worked out once for each value. A value is replaced, never changed. */
 function cached(work) {
   const results = new WeakMap();
   return (value) => results.get(value) ?? results.set(value, work(value)).get(value);
@@ -24,6 +24,14 @@ export const classesById = cached(({ classes }) => new Map(classes.map((known) =
 
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 export const classesByName = cached(({ classes }) => classes.toSorted((a, b) => byName(a.label, b.label)));
+
+const ranks = cached((ids) => new Map(ids.toReversed().map((id, place) => [id, place + 1])));
+
+/** Those that this page taught come first, the latest foremost, so that a card shows what was just added. */
+export function newestFirst({ newPhotos }, photos) {
+  const rank = ({ id }) => ranks(newPhotos).get(id) ?? 0;
+  return photos.toSorted((a, b) => rank(b) - rank(a) || byName(a.name, b.name));
+}
 
 /** Those that could not be tested come first, since nothing speaks for them. */
 export const weakestFirst = (classifier) =>

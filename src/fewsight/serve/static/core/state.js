@@ -22,6 +22,7 @@ export const state = {
   search: "",
   pagesOfClasses: 1,
   newClasses: [], // ids, newest first
+  newPhotos: [], // likewise
   unfolded: new Set(),
   camera: null, // {place, stream, cameras, answer}
 

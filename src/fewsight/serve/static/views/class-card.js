@@ -3,7 +3,7 @@
 import { startCamera } from "../actions/camera.js";
 import { askToRemoveClass } from "../actions/classes.js";
 import { h } from "../core/dom.js";
-import { canEdit, findingsByClass } from "../core/facts.js";
+import { canEdit, findingsByClass, newestFirst } from "../core/facts.js";
 import { update } from "../core/state.js";
 import { counted } from "../core/words.js";
 import { camera } from "./camera.js";
@@ -57,7 +57,7 @@ function photoList(state, { id, label, photos }, waiting) {
     ...duplicates.flatMap((group) => group.photos.map((photo) => [photo.id, "copy"])),
     ...suspects.map(({ photo }) => [photo.id, "suspect"]),
   ]);
-  const shown = state.unfolded.has(id) ? photos : photos.slice(-PHOTOS_SHOWN);
+  const shown = newestFirst(state, photos).slice(0, state.unfolded.has(id) ? Infinity : PHOTOS_SHOWN);
   const tile = (photo, place) =>
     h(
       "button.tile",
@@ -73,8 +73,8 @@ function photoList(state, { id, label, photos }, waiting) {
   return h(
     "div.photos",
     { role: "group", "aria-label": `Photos of ${label}`, onkeydown: stepSideways },
-    shown.map(tile),
     waitingThumbnails(waiting),
+    shown.map(tile),
     shown.length < photos.length && h("button.quiet", { onclick: unfold }, `Show all ${photos.length}`),
   );
 }

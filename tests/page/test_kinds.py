@@ -1,0 +1,51 @@
+"""Taking a classifier away, and the page for one that cannot be edited as usual."""
+
+import shutil
+from contextlib import chdir
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from fewsight.export.exported import Exported
+from fewsight.serve.exported import ExportedService
+from tests.helpers.images import pattern
+from tests.page.acting import button, card, drop, verdict
+
+
+def test_the_downloads_work_with_the_lines_beside_them_and_the_onnx_file_has_a_page(
+    page, site, classifier_file, photo, tmp_path, capsys
+):
+    pytest.importorskip("onnxscript")
+    page.goto(site.start(classifier_file) + "#export")
+    (folder := tmp_path / "elsewhere").mkdir()
+    Image.fromarray(pattern(22, 9)).save(folder / "new.jpg", quality=100, subsampling=0)
+    for name, lines in (("a.fewsight", "Copy the Python"), ("a.onnx", "Copy the ONNX example")):
+        with page.expect_download(timeout=300_000) as download:
+            button(page, f"Download {name}").click()
+        shutil.copy(download.value.path(), folder / download.value.suggested_filename)
+        button(page, lines).click()
+        expect(page.get_by_role("status")).to_have_text("Copied.")
+        capsys.readouterr()
+        with chdir(folder):
+            exec(page.evaluate("navigator.clipboard.readText()"), {})
+        assert "class22" in capsys.readouterr().out
+
+    site.stop()
+    site.serve(ExportedService(Exported.open(folder / "a.onnx")))
+    page.reload()
+    expect(page.get_by_text("a.onnx is an ONNX file, which only classifies")).to_be_visible()
+    expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Classify"])
+    drop(page.get_by_text("Drop or paste a photo"), photo(21, 9))
+    expect(verdict(page)).to_contain_text("class21")
+
+
+def test_a_read_only_server_says_so_and_classifies_what_is_dropped_on_a_class(page, site, classifier_file, photo):
+    page.goto(site.start(classifier_file, read_only=True))
+    expect(page.get_by_text("This server is read-only")).to_be_visible()
+    expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Classes", "Classify", "Check", "Export"])
+    expect(page.get_by_role("region", name="Classes").locator("input, button:not(.tile)")).to_have_count(0)
+    drop(card(page, "class20"), photo(21, 9))
+    expect(verdict(page)).to_contain_text("class21")
+    expect(page.get_by_label("Correct class")).to_have_count(0)
+    expect(page.get_by_role("alert")).to_be_empty()
