@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fewsight.evaluation.result import Evaluation
     from fewsight.experiments.sweep import Sweep, sweep
     from fewsight.explain.explanation import Explanation
+    from fewsight.export.comparison import Int8Report
     from fewsight.export.exported import ExportedClassifier
     from fewsight.heads import ClassTexts, Head, Lesson, Traits, register_head
     from fewsight.heap.sorting import Sorting
@@ -58,6 +59,7 @@ __all__ = [
     "FewsightError",
     "Head",
     "ImageError",
+    "Int8Report",
     "Lesson",
     "Prediction",
     "Settings",
@@ -100,6 +102,7 @@ _HOMES = {
     "Explanation": "explain.explanation",
     "ExportedClassifier": "export.exported",
     "FeatureShape": "core.features",
+    "Int8Report": "export.comparison",
     "Features": "core.features",
     "FewShotClassifier": "estimator",
     "Head": "heads",

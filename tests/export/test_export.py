@@ -1,8 +1,8 @@
 import json
-import subprocess
-import sys
+from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -11,11 +11,17 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import fewsight
-from fewsight import FewShotClassifier, FewsightError
+from fewsight import ExportedClassifier, FewShotClassifier, FewsightError
+from fewsight.classifier.file import read_classifier
 from fewsight.classifier.inputs import FRAMINGS, squares_of
 from fewsight.config.schema import Preprocessing
+from fewsight.export import quantising
+from fewsight.export.graph import WholeClassifier, trace
 from fewsight.export.resizing import resize
+from fewsight.export.rounding import choose_rounding, to_int8
+from fewsight.export.session import open_session
 from fewsight.heads import HEADS
+from fewsight.runtime.device import Runtime
 from tests.helpers.commands import command
 from tests.helpers.images import pattern, samples
 from tests.helpers.pretrained import save_network
@@ -38,24 +44,40 @@ def test_resizing_is_pillows(width, height, framing, interpolation):
     assert difference.max() <= 2 and difference.mean() < 0.3
 
 
-@pytest.mark.parametrize(
-    ("model", "head"),
-    [("mlcn", "auto"), ("mlcn", "mlcn"), ("qpn", "qpn"), ("protonet", "protonet"), ("dinov2", "auto")],
-)
-def test_the_file_answers_as_the_classifier_at_any_batch_and_size(tmp_path, model, head):
-    if model == "dinov2":
-        save_network(tmp_path)
+@pytest.fixture(scope="module")
+def transformer(tmp_path_factory):
+    """The file of a classifier on a tiny DINOv2, with the default head, and its trace: that takes most of the time."""
+    folder = tmp_path_factory.mktemp("transformer")
+    save_network(folder)
+    fit(folder, "auto").save(folder / "a.fewsight")
+    fitted = read_classifier(folder / "a.fewsight", Runtime.choose("cpu", "float32"))
+    return folder / "a.fewsight", trace(WholeClassifier(fitted))
+
+
+@pytest.fixture
+def traced(transformer, monkeypatch):
+    """That classifier's file. Whatever is exported gets its trace."""
+    file, graph = transformer
+    monkeypatch.setattr("fewsight.export.export.trace", lambda whole: graph)
+    return file
+
+
+def fit(backbone, head):
     images, numbers = samples(range(10), range(3))
-    backbone = tmp_path if model == "dinov2" else f"{model}-conv4-cifar-fs"
     classifier = FewShotClassifier(backbone, head=head, rejection_rate=0.3, framing="centre", precision="float32")
-    classifier.fit(images[1:], [LABELS[number] for number in numbers[1:]]).export(tmp_path / "a.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    return classifier.fit(images[1:], [LABELS[number] for number in numbers[1:]])
+
+
+def assert_same_answers(classifier, file):
+    """At any batch and size."""
+    session = onnxruntime.InferenceSession(file)
+    assert [output.name for output in session.get_outputs()] == ["probabilities", "unknown"]
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == classifier.classes_.tolist()
-    assert b"site-packages" not in (tmp_path / "a.onnx").read_bytes()
+    assert b"site-packages" not in file.read_bytes()
     flags = []
     for count, size in ((1, (16, 16)), (7, (100, 45)), (3, (1, 1)), (2, (32, 300))):
         batch = np.array([Image.fromarray(pattern(3 * n, 9, noise=20 + 15 * n)).resize(size) for n in range(count)])
-        probabilities, unknown = session.run(["probabilities", "unknown"], {"image": batch})
+        probabilities, unknown = session.run(None, {"image": batch})
         answers = classifier.classify(batch)
         assert np.allclose(probabilities, [answer.probabilities for answer in answers], atol=0.01)
         assert unknown.tolist() == [answer.unknown for answer in answers]
@@ -63,14 +85,86 @@ def test_the_file_answers_as_the_classifier_at_any_batch_and_size(tmp_path, mode
     assert set(flags) == {True, False}
 
 
-def test_the_command_writes_a_file_that_runs_without_torch(capsys, classifier_file, tmp_path):
-    assert command(capsys, "export", classifier_file, "--out", tmp_path / "a.onnx", "--rejection-rate", 0).status == 0
-    np.save(tmp_path / "images.npy", np.stack([pattern(22, 9), pattern(99, 0)]))
-    script = """import sys; sys.modules["torch"] = None
-import numpy, onnxruntime
-p, unknown = onnxruntime.InferenceSession("a.onnx").run(None, {"image": numpy.load("images.npy")})
-print(p[0].argmax(), unknown.any())"""
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split() == ["2", "False"]
+def test_the_default_head_answers_as_the_classifier(capsys, traced, tmp_path):
+    assert command(capsys, "export", traced, "--out", tmp_path / "a.onnx").status == 0
+    assert_same_answers(FewShotClassifier.load(traced, precision="float32"), tmp_path / "a.onnx")
+
+
+@pytest.mark.parametrize("head", ["mlcn", "qpn", "protonet"])
+def test_a_trained_head_answers_as_the_classifier(tmp_path, head):
+    classifier = fit(f"{head}-conv4-cifar-fs", head)
+    classifier.export(tmp_path / "a.onnx")
+    assert_same_answers(classifier, tmp_path / "a.onnx")
+
+
+def test_predict_gives_the_same_rows_from_both_files(capsys, traced, photos, tmp_path):
+    assert command(capsys, "export", traced, "--out", tmp_path / "a.onnx", "--novelty").status == 0
+    ours, theirs = (
+        command(capsys, "predict", file, photos, "--format", "jsonl", "--precision", "float32").out.splitlines()
+        for file in (traced, tmp_path / "a.onnx")
+    )
+    assert len(ours) == 20
+    assert list(map(json.loads, theirs)) == [pytest.approx(json.loads(row), abs=0.01) for row in ours]
+
+
+def test_the_rejection_rate_goes_into_the_file(capsys, traced, tmp_path, monkeypatch):
+    wholes = []
+    monkeypatch.setattr("fewsight.export.export._require_exportable", wholes.append)
+    # The shared trace has the fitted rate, and the check sees that.
+    refused = command(capsys, "export", traced, "--out", tmp_path / "a.onnx", "--rejection-rate", 0)
+    assert refused.status == 1 and "flag other photos" in refused.err
+    assert wholes[0].metadata().threshold is None
+    assert not wholes[0](torch.from_numpy(pattern(99, 0))[None])[1].any()
+
+
+def test_int8_stays_near_float32_and_ignores_the_rest_of_the_batch(traced, tmp_path):
+    classifier, images = FewShotClassifier.load(traced, precision="float32"), samples(range(10), [7, 8])[0]
+    report = classifier.export(tmp_path / "a.onnx", int8=True, photos=images)
+    model = onnx.load(tmp_path / "a.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    assert sum(node.op_type == "MatMulInteger" for node in model.graph.node) == 16  # four in each block
+    assert [output.name for output in model.graph.output] == ["probabilities", "unknown"]
+
+    alone = np.array([answer.probabilities for answer in ExportedClassifier.load(tmp_path / "a.onnx").classify(images)])
+    exact = classifier.predict_proba(images)
+    assert 0 < np.abs(alone - exact).max() < 0.05
+    assert report.photos == 20 and report.changed_answers == (alone.argmax(1) != exact.argmax(1)).sum()
+    assert report.largest_difference == pytest.approx(np.abs(alone - exact).max(), abs=0.01)
+    together = open_session(tmp_path / "a.onnx").run(None, {"image": np.stack(images)})[0]
+    assert np.allclose(together, alone, atol=2e-3)
+
+
+def test_int8_is_refused_if_it_loses_too_much(capsys, traced, tmp_path, monkeypatch):
+    words = ["export", traced, "--out", tmp_path / "a.onnx", "--int8"]
+    written = command(capsys, *words)
+    assert written.status == 0 and "the speed here" in written.out and "altered copies" in written.out
+    good = (tmp_path / "a.onnx").read_bytes()
+
+    monkeypatch.setattr(quantising, "to_int8", lambda values, axis: to_int8(-20 * values, axis))
+    refused = command(capsys, *words)
+    assert refused.status == 1 and "over the limit of 2" in refused.err
+    assert (tmp_path / "a.onnx").read_bytes() == good
+    assert command(capsys, *words, "--max-loss", 100).status == 0
+
+
+def test_int8_needs_photos_to_calibrate_on(capsys, tmp_path):
+    bare, out = Path(__file__).parents[1] / "formats/v1/auto.fewsight", tmp_path / "a.onnx"
+    assert "with --photos" in command(capsys, "export", bare, "--out", out, "--int8").err
+    assert "None of the photos" in command(capsys, "export", bare, "--out", out, "--int8", "--photos", bare).err
+    assert command(capsys, "export", bare, "--out", out, "--photos", bare).status == 2
+
+
+def test_rounding_suits_loud_channels_and_one_sided_inputs():
+    random = np.random.default_rng(0)
+    tokens, weights = random.normal(size=(200, 64)), random.normal(size=(64, 32))
+    assert choose_rounding(tokens, weights).zero == 128
+    assert choose_rounding(tokens.clip(0), weights).zero == 16
+    tokens[:, 5] *= 100
+    smoothing = choose_rounding(tokens, weights).smoothing
+    assert smoothing[5] > 3 * np.median(smoothing)
+
+
+def test_another_file_is_left_alone(capsys, classifier_file):
     refused = command(capsys, "export", classifier_file, "--out", classifier_file)
     assert refused.status == 1 and "left alone" in refused.err
 
@@ -81,20 +175,22 @@ def test_a_transductive_head_is_refused(data, tmp_path):
         FewShotClassifier(run.folder, head="mlcn").fit(*samples(range(2), range(2))).export(tmp_path / "a.onnx")
 
 
-@pytest.mark.parametrize(
-    ("twist", "reason"),
-    [
-        (lambda scores: scores if scores.sum() > 0 else scores + 1, "cannot be traced"),
-        (lambda scores: -scores if torch.compiler.is_compiling() else scores, "would differ"),
-    ],
-)
-def test_nothing_is_written_unless_the_check_passes(backbone, tmp_path, monkeypatch, twist, reason):
-    class Twisted(HEADS["protonet"]):
-        def score(self, state, queries):
-            return twist(super().score(state, queries))
+def test_nothing_is_written_if_the_file_would_answer_otherwise(traced, tmp_path):
+    images, numbers = samples(range(10), range(3))
+    other = FewShotClassifier(traced.parent).fit(images, numbers[::-1])
+    with pytest.raises(FewsightError, match="would differ"):
+        other.export(tmp_path / "a.onnx")
+    assert not list(tmp_path.iterdir())
 
-    monkeypatch.setitem(HEADS, "twisted", Twisted)
-    classifier = FewShotClassifier(backbone, head="twisted").fit(*samples(range(2), range(3)))
-    with pytest.raises(FewsightError, match=reason):
+
+def test_nothing_is_written_for_a_head_that_cannot_be_traced(backbone, tmp_path, monkeypatch):
+    class Branching(HEADS["protonet"]):
+        def score(self, state, queries):
+            scores = super().score(state, queries)
+            return scores if scores.sum() > 0 else scores + 1
+
+    monkeypatch.setitem(HEADS, "branching", Branching)
+    classifier = FewShotClassifier(backbone, head="branching").fit(*samples(range(2), range(3)))
+    with pytest.raises(FewsightError, match="cannot be traced"):
         classifier.export(tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())

@@ -11,15 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 from fewsight.classifier.editor import Editor, fit_classifier, save_classifier
 from fewsight.classifier.edits import AddPhotos, AddUnlabelled, Describe, EmbedBackbone, KeepThumbnails, edits_in_order
 from fewsight.classifier.file import header_of, read_classifier
-from fewsight.classifier.inputs import as_photos
+from fewsight.classifier.inputs import ImageLike, as_photos
 from fewsight.classifier.labels import plain_labels
 from fewsight.classifier.presets import choose_backbones
-from fewsight.core.defaults import DEFAULT_BACKBONE
+from fewsight.core.defaults import DEFAULT_BACKBONE, MAX_LOSS
 from fewsight.core.errors import FewsightError
 from fewsight.estimator.answering import Answering
 from fewsight.estimator.arguments import Images, one_of, paired
 from fewsight.estimator.heaps import Heaps
-from fewsight.export.export import export_onnx
+from fewsight.export.comparison import Int8Report
+from fewsight.export.export import export_int8, export_onnx
 from fewsight.runtime.device import Runtime
 
 
@@ -195,13 +196,34 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         self._editor.undo()
         return self
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole classifier as one ONNX file. This needs the ``onnx`` extra.
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        int8: bool = False,
+        photos: Iterable[ImageLike] | None = None,
+        max_loss: float = MAX_LOSS,
+        novelty: bool = False,
+    ) -> Int8Report | None:
+        """Write the whole classifier as one ONNX file, for ``ExportedClassifier``. This needs the ``onnx`` extra.
 
         Args:
             path: The ``.onnx`` file to write.
+            int8: Use 8 bits, for a smaller and quicker file.
+            photos: With ``int8``, the images to calibrate and compare on. By default, the classifier's thumbnails.
+            max_loss: With ``int8``, refuse a file that is expected to cost more points of accuracy than this.
+            novelty: Add an output with the number behind the unknown flag.
+
+        Returns:
+            With ``int8``, how the file compares with the one in float32.
         """
-        export_onnx(self._current(), Path(path))
+        if int8:
+            given = None if photos is None else as_photos(photos)
+            return export_int8(self._current(), Path(path), novelty, given, max_loss)
+        if photos is not None:
+            raise FewsightError("photos are only for calibrating an export with int8=True.")
+        export_onnx(self._current(), Path(path), novelty)
+        return None
 
     def write_report(self, path: str | os.PathLike[str]) -> None:
         """Write ``findings_`` as one HTML page, with the photos.

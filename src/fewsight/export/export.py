@@ -1,59 +1,94 @@
 """Writing an ONNX file, once it has been seen to answer as the classifier does."""
 
-import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
 from fewsight.classifier.experts import experts_for
 from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.gallery import SIGNATURE
-from fewsight.core.errors import FewsightError, require_extra
+from fewsight.classifier.inputs import Photo
+from fewsight.core.defaults import MAX_LOSS
+from fewsight.core.errors import FewsightError, counted, require_extra
 from fewsight.core.files import require_writable, write_bytes
-from fewsight.export.graph import WholeClassifier, trace
+from fewsight.export.comparison import Int8Report, compare
+from fewsight.export.exported import is_exported
+from fewsight.export.graph import Graph, WholeClassifier, trace
+from fewsight.export.samples import given_samples, own_samples, trial_batches
 from fewsight.export.session import open_session
 from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 
 TOLERANCE = 0.02
 _MOST_BYTES = 2**31 - 2**26  # ONNX's limit for one file, less room for the graph
-_TRIALS = ((1, 301, 187), (2, 24, 40), (5, 240, 320))  # batch, height, width
 _BORDERLINE = 0.005  # of novelty; so near the threshold, rounding may flip the flag
 
 
 def export_onnx(fitted: Fitted, path: Path, novelty: bool = False) -> float:
     """Write the file, and give the largest difference in a probability that its check found."""
+    _prepare(fitted, path)
+    graph, difference = _checked_graph(fitted)
+    write_bytes(path, graph.content(novelty))
+    return difference
+
+
+def export_int8(
+    fitted: Fitted, path: Path, novelty: bool = False, photos: Sequence[Photo] | None = None, max_loss: float = MAX_LOSS
+) -> Int8Report:
+    """Write the file in 8 bits, unless that is expected to cost more than ``max_loss`` points of accuracy.
+
+    It is calibrated and compared on ``photos``, or else on the classifier's thumbnails.
+    """
+    _prepare(fitted, path)
+    from fewsight.export.quantising import quantise
+
+    samples = own_samples(fitted) if photos is None else given_samples(fitted, photos)
+    graph, _ = _checked_graph(fitted)
+    small = replace(
+        graph,
+        model=quantise(graph.model, graph.features, samples.calibration),
+        metadata=graph.metadata.model_copy(update={"precision": "int8"}),
+    )
+    threshold = graph.metadata.threshold or 0
+    report = compare(graph.content(novelty=True), small.content(novelty=True), samples.comparison, threshold)
+    if not report.expected_loss <= max_loss:
+        raise FewsightError(
+            f"{path} was not written. In 8 bits, on {counted(report.photos, 'photo')}, {report.changes()}, over the "
+            f"limit of {max_loss:g}. Export without --int8, judge it on more photos with --photos, or raise --max-loss."
+        )
+    write_bytes(path, small.content(novelty))
+    return report
+
+
+def _prepare(fitted: Fitted, path: Path) -> None:
     require_extra("onnx", "Exporting", "onnx", "onnxscript", "onnxruntime")
-    _check_destination(path)
+    if path.is_dir() or (path.exists() and not is_exported(path) and path.stat().st_size):
+        raise FewsightError(f"{path}: this exists and is not an .onnx file, so it is left alone.")
+    require_writable(path)
+    if not is_exported(path):
+        log.warning(f"{path}: `fewsight predict` and `fewsight serve` know an exported file by the ending .onnx.")
     if fitted.pixel_rule.window:
         log.warning(
             "This classifier was fitted on images of more than 8 bits, and the ONNX file takes 8. `fewsight predict` "
             "and `fewsight serve` convert them. Your own program must follow the rule in the metadata 'pixel_rule'."
         )
+
+
+def _checked_graph(fitted: Fitted) -> tuple[Graph, float]:
     with _on_the_cpu(fitted) as plain:
-        whole = WholeClassifier(plain, novelty)
+        whole = WholeClassifier(plain)
         _require_exportable(whole)
         log.info("Tracing the classifier. This can take a minute.")
         try:
-            content = trace(whole)
+            graph = trace(whole)
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
             raise _refusal(plain, f"it uses an operation that cannot be traced ({cause})") from error
-        difference = _check(whole, content)
-    write_bytes(path, content)
-    return difference
-
-
-def _check_destination(path: Path) -> None:
-    if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx" and path.stat().st_size):
-        raise FewsightError(f"{path}: this exists and is not an .onnx file, so it is left alone.")
-    require_writable(path)
+        return graph, _check(whole, graph.content())
 
 
 @contextmanager
@@ -83,13 +118,13 @@ def _require_exportable(whole: WholeClassifier) -> None:
 @torch.no_grad()
 def _check(whole: WholeClassifier, content: bytes) -> float:
     fitted, largest = whole.fitted, 0.0
-    batches = list(_trial_batches(fitted))
+    batches = list(trial_batches(fitted))
     try:
         session = open_session(content)
         outputs = [session.run(None, {"image": np.array(batch)}) for batch in batches]
     except Exception as error:  # onnxruntime's errors have no common base
         raise _refusal(fitted, f"onnxruntime cannot run it ({str(error)[:300]})") from error
-    for batch, (probabilities, unknown, *_) in zip(batches, outputs, strict=True):
+    for batch, (probabilities, unknown) in zip(batches, outputs, strict=True):
         queries = fitted.embed([fitted.squares(picture, [fitted.framing]) for picture in batch])
         answers = fitted.answer(queries, fitted.choices.rejection_rate)
         difference = float(np.abs(probabilities - [answer.probabilities for answer in answers]).max())
@@ -100,26 +135,6 @@ def _check(whole: WholeClassifier, content: bytes) -> float:
             raise _refusal(fitted, "it would flag other photos as unknown")
         largest = max(largest, difference)
     return largest
-
-
-def _trial_batches(fitted: Fitted) -> Iterator[list[Image.Image]]:
-    """Labelled photos, as far as the file keeps them, at several sizes; and noise, which should be unknown."""
-    gallery, random = fitted.gallery, np.random.default_rng(0)
-
-    def picture(row: int) -> Image.Image:
-        thumbnail = gallery.thumbnails.get(gallery.entries[row].id)
-        if thumbnail:
-            return Image.open(io.BytesIO(thumbnail), formats=["JPEG"]).convert("RGB")
-        return Image.fromarray(gallery.tensors[SIGNATURE][row].numpy())
-
-    for count, height, width in _TRIALS:
-        pictures = [
-            Image.fromarray(noise) for noise in random.integers(256, size=(count, height, width, 3), dtype=np.uint8)
-        ]
-        if gallery.entries:
-            rows = random.integers(len(gallery.entries), size=count - 1 if count > 2 else count)
-            pictures[: len(rows)] = [picture(row).resize((width, height)) for row in rows]
-        yield pictures
 
 
 def _refusal(fitted: Fitted, reason: str) -> FewsightError:

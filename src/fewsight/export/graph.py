@@ -2,10 +2,13 @@
 
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -19,18 +22,21 @@ from fewsight.core.version import __version__
 from fewsight.export.metadata import Metadata
 from fewsight.export.resizing import resize
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 _OPSET = 18
+_OUTPUTS = ["probabilities", "unknown", "novelty"]
 _NEVER = torch.finfo(torch.float32).max  # as a threshold; a file should hold no infinity
 _DESCRIPTION = "image: uint8 [batch, height, width, 3], upright RGB. The metadata key 'classes' names the columns."
 
 
 class WholeClassifier(nn.Module):
-    """uint8 [B, H, W, 3] -> probabilities [B, N] and unknown [B]; with ``novelty``, also that [B]."""
+    """uint8 [B, H, W, 3] -> probabilities [B, N], unknown [B], novelty [B] and each backbone's pooled vector."""
 
-    def __init__(self, fitted: Fitted, novelty: bool = False) -> None:
+    def __init__(self, fitted: Fitted) -> None:
         super().__init__()
         self.fitted = fitted
-        self.outputs = ["probabilities", "unknown", *(["novelty"] if novelty else [])]
         self.encoders = nn.ModuleList(source.encoder for source in fitted.sources)
         self.heads = nn.ModuleList(expert.head for expert in fitted.experts if isinstance(expert, NamedHead))
         # These are computed on first use, which must come before the trace.
@@ -46,7 +52,7 @@ class WholeClassifier(nn.Module):
         queries = embed_features(self.experts, features)
         logits = fitted.logits(queries)
         novelty = fitted.novelty(queries, logits)
-        return (logits.softmax(1), novelty > self.threshold, novelty)[: len(self.outputs)]
+        return logits.softmax(1), novelty > self.threshold, novelty, *(own.pooled for own in features)
 
     def metadata(self) -> Metadata:
         fitted = self.fitted
@@ -63,15 +69,34 @@ class WholeClassifier(nn.Module):
         )
 
 
-def trace(whole: WholeClassifier) -> bytes:
-    """The ONNX file's content."""
+@dataclass(frozen=True)
+class Graph:
+    """A traced classifier, which still has all its outputs. ``features`` names those at which the backbones end."""
+
+    model: "ModelProto"
+    features: list[str]
+    metadata: Metadata
+
+    def content(self, novelty: bool = False) -> bytes:
+        """An ONNX file with the two usual outputs, and with ``novelty`` that as a third."""
+        model = deepcopy(self.model)
+        del model.graph.output[3 if novelty else 2 :]
+        model.producer_name, model.producer_version, model.doc_string = "fewsight", __version__, _DESCRIPTION
+        for key, value in self.metadata.model_dump(mode="json").items():
+            model.metadata_props.add(key=key, value=json.dumps(value))
+        return model.SerializeToString()
+
+
+def trace(whole: WholeClassifier) -> Graph:
+    features = [f"pooled_{number}" for number in range(len(whole.encoders))]
     example = torch.zeros(3, 37, 53, 3, dtype=torch.uint8)  # sizes that the network does not use for anything else
     with torch.no_grad(), _quietly():
         program = torch.onnx.export(
             whole.eval(),
             (example,),
             input_names=["image"],
-            output_names=whole.outputs,
+            output_names=[*_OUTPUTS, *features],
+            custom_translation_table={torch.ops.aten.gelu.default: _gelu},
             dynamic_shapes={"image": {0: "batch", 1: "height", 2: "width"}},
             opset_version=_OPSET,
             dynamo=True,
@@ -83,10 +108,18 @@ def trace(whole: WholeClassifier) -> bytes:
     graph: Any = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
-    model.producer_name, model.producer_version, model.doc_string = "fewsight", __version__, _DESCRIPTION
-    for key, value in whole.metadata().model_dump(mode="json").items():
-        model.metadata_props.add(key=key, value=json.dumps(value))
-    return model.SerializeToString()
+    return Graph(model, features, whole.metadata())
+
+
+def _gelu(x: Any, approximate: str = "none") -> Any:
+    """With the steps in the order in which onnxruntime recognises them, and runs them as one kernel."""
+    from onnxscript import opset18 as op
+
+    if approximate == "tanh":
+        step = op.Tanh(op.Mul(op.Add(x, op.Mul(op.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi)))
+    else:
+        step = op.Erf(op.Div(x, math.sqrt(2)))
+    return op.Mul(op.Mul(x, 0.5), op.Add(step, 1.0))
 
 
 @contextmanager
