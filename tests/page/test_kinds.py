@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from fewsight.export.exported import Exported
+from fewsight.export.exported import ExportedClassifier
 from fewsight.serve.exported import ExportedService
 from tests.helpers.images import pattern
 from tests.page.acting import button, card, drop, verdict
@@ -32,7 +32,7 @@ def test_the_downloads_work_with_the_lines_beside_them_and_the_onnx_file_has_a_p
         assert "class22" in capsys.readouterr().out
 
     site.stop()
-    site.serve(ExportedService(Exported.open(folder / "a.onnx")))
+    site.serve(ExportedService(ExportedClassifier.load(folder / "a.onnx")))
     page.reload()
     expect(page.get_by_text("a.onnx is an ONNX file, which only classifies")).to_be_visible()
     expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Classify"])
