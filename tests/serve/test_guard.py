@@ -101,7 +101,7 @@ def test_another_address_needs_a_token(capsys, monkeypatch):
 
 
 def test_every_route_is_guarded(start):
-    client, token = start(token="secret", most_bytes=10), {"Authorization": "Bearer secret"}
+    client, token = start(token="secret", most_bytes=10, most_archive_bytes=10), {"Authorization": "Bearer secret"}
     paths = client.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths if path != "/health" for method in paths[path]]
     assert len(routes) > 25

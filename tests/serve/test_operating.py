@@ -16,6 +16,7 @@ from fewsight.classifier import editor
 from fewsight.classifier.file import locked
 from tests.helpers.api import ask, counts, files, teach
 from tests.helpers.commands import served
+from tests.helpers.images import samples
 
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, scipy=None); from fewsight.cli import main; main()"
 
@@ -59,8 +60,9 @@ def test_sigterm_finishes_a_waiting_edit_and_the_log_holds_no_secret(classifier_
         assert line in log
 
 
-def test_the_downloaded_onnx_file_is_served_without_torch(start, classifier_file, tmp_path):
-    full = start(classifier_file)
+def test_the_downloaded_onnx_file_is_served_without_torch(start, backbone, tmp_path):
+    FewShotClassifier(backbone, head="protonet").fit(*samples([20, 21], [0, 1])).save(tmp_path / "a.fewsight")
+    full = start()
     (tmp_path / "a.onnx").write_bytes(full.get("/api/classifier/onnx").raise_for_status().content)
     words = [sys.executable, "-c", WITHOUT_TORCH, "serve", tmp_path / "a.onnx", "--port", "0"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:

@@ -20,7 +20,10 @@ def serve(
         list[str] | None, Option(metavar="NAME", help="Another name that callers use for the server. Repeatable.")
     ] = None,
     read_only: Annotated[bool, Option("--read-only", help="Classify and explain, but refuse changes.")] = False,
-    max_upload_mb: Annotated[float, Option(min=0.001, max=10_000, help="The largest request.")] = 32,
+    max_upload_mb: Annotated[
+        float | None,
+        Option(min=0.001, max=10_000, help="The largest request. [default: 32, and 500 for an archive of photos]"),
+    ] = None,
     max_queue: Annotated[int, Option(min=1, help="How many requests may wait or run at once.")] = 64,
     request_log: Annotated[bool, Option(help="Write a line on standard error for each request.")] = True,
     backbone: Annotated[list[str] | None, Option(help="For a new classifier, as in fit. Repeatable.")] = None,
@@ -32,6 +35,7 @@ def serve(
 ) -> None:
     """Run a web page and a JSON API, to build, try and correct a classifier."""
     require_extra("serve", "The server", "fastapi", "uvicorn", "python_multipart")
+    from fewsight.export.exported import ExportedClassifier, is_exported
     from fewsight.serve.guard import Policy, is_loopback
 
     if not (token or is_loopback(host)):
@@ -43,11 +47,11 @@ def serve(
         token=token,
         hosts=frozenset(name.lower() for name in [*own_names, *(allow_host or [])]),
         loopback_only=is_loopback(host),
-        most_bytes=round(max_upload_mb * 1e6),
+        most_bytes=round((max_upload_mb or 32) * 1e6),
+        most_archive_bytes=round((max_upload_mb or (32 if read_only or is_exported(classifier) else 500)) * 1e6),
         most_requests=max_queue,
     )
 
-    from fewsight.export.exported import ExportedClassifier, is_exported
     from fewsight.serve.run import listen, run_server
     from fewsight.serve.service import Service
 

@@ -66,6 +66,7 @@ def build_app(service: Service, policy: Policy) -> FastAPI:
             editor=service.editable,
             changes_waiting=service.worker.backlog,
             max_upload_bytes=policy.most_bytes,
+            max_archive_bytes=policy.most_archive_bytes,
             max_files=MOST_FILES,
         )
 

@@ -33,6 +33,7 @@ class Policy:
     hosts: frozenset[str] = frozenset()
     loopback_only: bool = True
     most_bytes: int = 32_000_000
+    most_archive_bytes: int = 32_000_000
     most_requests: int = 64
 
 
@@ -81,10 +82,11 @@ class Guard:
 
         headers = Headers(scope=scope)
         is_work = scope["method"] not in ("GET", "HEAD") or scope["path"].startswith(_SLOW_READS)
+        most = self.policy.most_archive_bytes if scope["path"] == "/api/archive" else self.policy.most_bytes
         try:
             self._check_caller(headers, needs_token=is_work or scope["path"].startswith("/api"))
             if is_work:
-                self._check_room(headers)
+                self._check_room(headers, most)
         except HTTPException as refusal:
             response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
             return await response(scope, receive, send_with_headers)
@@ -92,7 +94,7 @@ class Guard:
             return await self.app(scope, receive, send_with_headers)
         self.queued += 1
         try:
-            await self.app(scope, _whole_form(headers, self._limited(receive)), send_with_headers)
+            await self.app(scope, _whole_form(headers, _limited(receive, most)), send_with_headers)
         finally:
             self.queued -= 1
 
@@ -110,29 +112,31 @@ class Guard:
                 message = "The token is missing or wrong. Send it as 'Authorization: Bearer TOKEN'."
                 raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
-    def _check_room(self, headers: Headers) -> None:
-        if int(headers.get("content-length", 0)) > self.policy.most_bytes:
-            raise self._too_large()
+    def _check_room(self, headers: Headers, most_bytes: int) -> None:
+        if int(headers.get("content-length", 0)) > most_bytes:
+            raise _too_large(most_bytes)
         if self.queued >= self.policy.most_requests:
             raise HTTPException(429, f"The queue is full, at {self.queued} requests. Try again.", {"Retry-After": "1"})
 
-    def _limited(self, receive: Receive) -> Receive:
-        """A chunked body states no length, so the bytes are counted as they come."""
-        received = 0
 
-        async def counted() -> Message:
-            nonlocal received
-            try:
-                message = await asyncio.wait_for(receive(), _SECONDS_OF_SILENCE)
-            except TimeoutError:
-                raise HTTPException(408, f"The upload stalled for {_SECONDS_OF_SILENCE} seconds.") from None
-            received += len(message.get("body", b""))
-            if received > self.policy.most_bytes:
-                raise self._too_large()
-            return message
+def _limited(receive: Receive, most_bytes: int) -> Receive:
+    """A chunked body states no length, so the bytes are counted as they come."""
+    received = 0
 
-        return counted
+    async def counted() -> Message:
+        nonlocal received
+        try:
+            message = await asyncio.wait_for(receive(), _SECONDS_OF_SILENCE)
+        except TimeoutError:
+            raise HTTPException(408, f"The upload stalled for {_SECONDS_OF_SILENCE} seconds.") from None
+        received += len(message.get("body", b""))
+        if received > most_bytes:
+            raise _too_large(most_bytes)
+        return message
 
-    def _too_large(self) -> HTTPException:
-        limit = f"the limit is {self.policy.most_bytes / 1e6:g} MB a request"
-        return HTTPException(413, f"The upload is too large: {limit}. The server's --max-upload-mb sets it.")
+    return counted
+
+
+def _too_large(most_bytes: int) -> HTTPException:
+    limit = f"the limit is {most_bytes / 1e6:g} MB a request"
+    return HTTPException(413, f"The upload is too large: {limit}. The server's --max-upload-mb sets it.")

@@ -55,11 +55,10 @@ def routes(service: EditingService) -> APIRouter:
     @api.post("/archive", **documented("/api/archive", "-F file=@photos.zip", *ANY_CHANGE))
     async def add_archive(key: Key, file: Annotated[UploadFile, File(description=_ARCHIVE)]) -> State:
         """Teach the photos of a zip or tar file of class folders, as one change. Unreadable ones are passed over."""
-        name, content = name_of(file), await file.read()
 
         def add() -> Receipt:
             known = service.editor.now.classifier.all_classes
-            with archive.archived_photos(name, content, known) as (photos, labels):
+            with archive.archived_photos(name_of(file), file.file, known) as (photos, labels):
                 return service.follow(
                     lambda now: _adding(now, photos, [destination(now, str(label)) for label in labels], True)
                 )

@@ -18,6 +18,7 @@ class Health(BaseModel):
     editor: bool = Field(description="False for an ONNX file, which only classifies.", examples=[True])
     changes_waiting: int = Field(description="How many changes and other long jobs wait or run.", examples=[0])
     max_upload_bytes: int = Field(description="The largest request.", examples=[32_000_000])
+    max_archive_bytes: int = Field(description="The same for /api/archive.", examples=[500_000_000])
     max_files: int = Field(description="The most files in one request.", examples=[64])
 
 
