@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from fewsight.accel import accelerated, without
+from fewsight.accel import accelerated, packing, without
 from fewsight.accel.first_block import convolve_norm_pool
 from fewsight.accel.onednn import OneDNNProducts
 from fewsight.accel.winograd import Winograd
@@ -180,6 +180,21 @@ def test_linear_layers_run_as_convolutions(monkeypatch):
         ours = layer(tokens)
     assert kernels_behind(ours, ["Convolution"]) == {"Convolution"}
     assert_close(ours, layer(tokens))
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="weights are packed only with AVX-512")
+def test_packed_weights_follow_the_layer():
+    layer, tokens = nn.Linear(6, 5).eval().requires_grad_(False), torch.randn(2, 6, 3).mT
+    for change in (lambda: None, lambda: layer.weight.mul_(2), lambda: setattr(layer.weight, "data", -layer.weight)):
+        change()
+        with torch.autocast("cpu"):
+            with accelerated(layer, frozen=True):
+                ours = layer(tokens)
+            assert_close(ours, layer(tokens), atol=0.05, rtol=0.02)
+    assert layer.weight in packing._PACKED
+    with torch.autocast("cpu"), accelerated(layer, frozen=True):
+        layer(tokens.requires_grad_()).sum().backward()
+    assert_close(tokens.grad[0, 0], layer.weight.sum(0), atol=0.05, rtol=0.02)
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": 0.3}, {"attn_mask": torch.eye(9).bool()}, {"is_causal": True}])

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from fewsight.accel.packing import can_pack, packed_linear
+
 
 def suits_onednn(network: nn.Module) -> bool:
     """A network with linear layers, in evaluation mode on a CPU with AVX-512."""
@@ -21,7 +23,14 @@ def suits_onednn(network: nn.Module) -> bool:
 
 
 class OneDNNProducts(TorchFunctionMode):
-    """Within this mode, those calls become the same sums as convolutions and batched products. For the CPU."""
+    """Within this mode, those calls become the same sums as convolutions and batched products. For the CPU.
+
+    With ``packing``, linear layers in bfloat16 keep a second copy of their weights, as ``packing.py`` says.
+    """
+
+    def __init__(self, packing: bool = False) -> None:
+        super().__init__()
+        self.packing = packing
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -29,6 +38,8 @@ class OneDNNProducts(TorchFunctionMode):
         kwargs = kwargs or {}
         if not torch.is_autocast_enabled("cpu"):
             return (_linear if function is F.linear else function)(*args, **kwargs)
+        if function is F.linear and self.packing and can_pack(*args, **kwargs):
+            return packed_linear(*args, **kwargs)
         if function is F.scaled_dot_product_attention and _is_plain_attention(args, kwargs):
             return _attention(args[0], args[1], args[2], kwargs.get("scale"))
         return function(*args, **kwargs)
@@ -52,7 +63,9 @@ def _is_plain_attention(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
     """[B, heads, T, D] each. One image at a time, so that its scores stay in the cache."""
-    query = query * (query.shape[-1] ** -0.5 if scale is None else scale)
+    keys = key.mT.contiguous()
     # The softmax ignores the keys' mean, and without it the scores are small enough for bfloat16.
-    key = key - key.mean(-2, keepdim=True)
-    return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in zip(query, key, value, strict=True)])
+    keys = (keys - keys.mean(-1, keepdim=True)) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    images = zip(query.contiguous(), keys, value.contiguous(), strict=True)
+    by_token = torch.stack([((q @ k).softmax(-1) @ v).transpose(0, -2) for q, k, v in images])
+    return by_token.transpose(1, -2)  # laid out as the next layer reads it
