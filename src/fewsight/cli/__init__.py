@@ -92,6 +92,10 @@ def main() -> None:
     except FewsightError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except ModuleNotFoundError as error:  # as in the install for ONNX files, which leaves torch out
+        package = (error.name or "").partition(".")[0]
+        print(f"Error: This needs the package {package}, which is not installed.", file=sys.stderr)
+        sys.exit(1)
     except OSError as error:  # a full disk or a forbidden folder, wherever it is met
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         print(f"Error: {place}{error.strerror or error}.", file=sys.stderr)

@@ -36,13 +36,15 @@ def predict(
     plugins: Plugins = None,
 ) -> None:
     """Classify photos. An unreadable one is reported, the rest go on, and the exit status is 1."""
-    from fewsight.classifier.header import Choices
     from fewsight.classifier.inputs import loose_photos
     from fewsight.data.images import ImageError
     from fewsight.export.exported import is_exported
     from fewsight.runtime.progress import log
 
-    check_options(Choices, rejection_rate=rejection_rate or 0)
+    if rejection_rate is not None:
+        from fewsight.classifier.header import Choices
+
+        check_options(Choices, rejection_rate=rejection_rate)
     photos = loose_photos(paths)
     classes, calibrated, one_class, has_novelty, outcomes = (
         _from_onnx(classifier, photos, rejection_rate, device, precision)
