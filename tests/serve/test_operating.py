@@ -16,7 +16,6 @@ from fewsight.classifier import editor
 from fewsight.classifier.file import locked
 from tests.helpers.api import ask, counts, files, teach
 from tests.helpers.commands import served
-from tests.helpers.images import samples
 
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, scipy=None); from fewsight.cli import main; main()"
 
@@ -60,16 +59,15 @@ def test_sigterm_finishes_a_waiting_edit_and_the_log_holds_no_secret(classifier_
         assert line in log
 
 
-def test_the_downloaded_onnx_file_is_served_without_torch(start, backbone, tmp_path):
-    FewShotClassifier(backbone, head="protonet").fit(*samples([20, 21], [0, 1])).save(tmp_path / "a.fewsight")
-    full = start()
-    (tmp_path / "a.onnx").write_bytes(full.get("/api/classifier/onnx").raise_for_status().content)
-    words = [sys.executable, "-c", WITHOUT_TORCH, "serve", tmp_path / "a.onnx", "--port", "0"]
+def test_an_onnx_file_is_served_without_torch(start):
+    file = Path(__file__).parents[1] / "formats/v1/auto.onnx"
+    full, words = start(file.with_suffix(".fewsight")), [sys.executable, "-c", WITHOUT_TORCH, "serve", file, "--port=0"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
         try:
             client = httpx.Client(base_url=process.stdout.readline().split()[-1], timeout=60, trust_env=False)
             answer, expected = ask(client, 21), ask(full, 21)
             assert answer.keys() == expected.keys() and answer["label"] == expected["label"]
+            assert answer["novelty"] is None
             assert answer["probability"] == pytest.approx(expected["probability"], abs=0.02)
             assert counts(client).keys() == counts(full).keys() and client.get("/docs").status_code == 200
             assert client.post("/api/predict", files={"files": b"<html>"}).status_code == 422
