@@ -4,6 +4,10 @@ import pytest
 
 PHONE = {"width": 390, "height": 800}
 HOSTILE = "<img src=x onerror=alert(1)>"
+LONG = "Arla_Natural_Mild_Low_Fat_Yoghurt_in_the_large_carton"
+_SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
+  .filter(({ impact }) => ["serious", "critical"].includes(impact))
+  .map(({ id, nodes }) => `${id}: ${nodes[0].html}`)"""
 
 
 def drop(target, *paths):
@@ -59,6 +63,12 @@ def status(page):
 
 def verdict(page):
     return page.locator(".verdict")
+
+
+def serious_findings(page, axe):
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(f"{axe};null")
+    return page.evaluate(_SERIOUS)
 
 
 def hold(page, pattern):

@@ -5,12 +5,20 @@ from playwright.sync_api import expect
 
 from fewsight import FewShotClassifier
 from tests.helpers.images import png
-from tests.page.acting import HOSTILE, PHONE, button, card, choose, drop, press_on, status, verdict, view
-
-LONG = "Arla_Natural_Mild_Low_Fat_Yoghurt_in_the_large_carton"
-SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
-  .filter(({ impact }) => ["serious", "critical"].includes(impact))
-  .map(({ id, nodes }) => `${id}: ${nodes[0].html}`)"""
+from tests.page.acting import (
+    HOSTILE,
+    LONG,
+    PHONE,
+    button,
+    card,
+    choose,
+    drop,
+    press_on,
+    serious_findings,
+    status,
+    verdict,
+    view,
+)
 
 
 def test_from_empty_to_answer_correction_undo_and_download_by_keyboard_on_a_phone(page, site, photo):
@@ -53,11 +61,10 @@ def test_every_screen_fits_and_axe_finds_nothing_serious(page, site, axe, backbo
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(color_scheme=scheme)
     page.goto(site.start())
-    page.evaluate(f"{axe};null")
 
     def check(ready):
         expect(ready).to_be_visible()
-        assert page.evaluate(SERIOUS) == []
+        assert serious_findings(page, axe) == []
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
     drop(card(page, "bolt"), site.file)

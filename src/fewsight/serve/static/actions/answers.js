@@ -48,7 +48,7 @@ function failure(error, version) {
 }
 
 function requireFits(photo) {
-  const problem = sizeProblem(photo, state.server);
+  const problem = sizeProblem(photo, state.server.max_upload_bytes);
   if (problem) throw new Error(`${photo.path}: ${problem}.`);
 }
 

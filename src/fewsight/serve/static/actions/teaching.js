@@ -45,7 +45,7 @@ export function teachFolders(photos) {
 
 /** The server reads it as `fit` would, with its label file if it has one. */
 export function teachArchive(archive) {
-  const problem = sizeProblem(archive, state.server);
+  const problem = sizeProblem(archive, state.server.max_archive_bytes);
   if (problem) return complain(`${archive.path}: ${problem}. Unpack it and drop the folder.`);
   update({ search: "" });
   enqueue({ doing: `Learning from ${archive.path}` }, async () => {

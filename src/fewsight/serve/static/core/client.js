@@ -46,10 +46,8 @@ function formData(fields) {
 }
 
 /** Why the server would refuse this file for its size, or null. */
-export const sizeProblem = ({ file }, server) =>
-  file.size + HEADER_BYTES > server.max_upload_bytes
-    ? `it is over the server's limit of ${server.max_upload_bytes / 1e6} MB (--max-upload-mb)`
-    : null;
+export const sizeProblem = ({ file }, limit) =>
+  file.size + HEADER_BYTES > limit ? `it is over the server's limit of ${limit / 1e6} MB (--max-upload-mb)` : null;
 
 /** As many of the first files as fit in one request. */
 export function firstBatch(files, server, most) {

@@ -45,7 +45,7 @@ export const stopUploads = () => state.jobs.forEach((job) => updateJob(job, { st
 /** Give the job's files to `send`, a request's worth at a time, and return all outcomes. Bad files are named. */
 export async function sendInBatches(job, send) {
   const outcomes = [];
-  const problemOf = (item) => sizeProblem(item, state.server);
+  const problemOf = (item) => sizeProblem(item, state.server.max_upload_bytes);
   complain(...job.waiting.filter(problemOf).map((item) => `${item.path}: ${problemOf(item)}.`));
   updateJob(job, { waiting: job.waiting.filter((item) => !problemOf(item)) });
   try {
