@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -11,10 +10,10 @@ from PIL import Image
 
 from fewsight import ExportedClassifier, FewShotClassifier, FewsightError
 from tests.helpers.commands import command
+from tests.helpers.runtime_only import RUNTIME_ONLY
 from tests.helpers.stored import FORMATS, QUERIES, expected, stored
 
 EXPORTED, CLASSIFIER = FORMATS / "v1/auto.onnx", FORMATS / "v1/auto.fewsight"
-WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, scipy=None); from fewsight.cli import main; main()"
 
 
 @stored("auto.onnx")
@@ -40,7 +39,7 @@ def test_images_are_decoded_as_the_classifier_decodes_them(tmp_path):
 
 def test_predict_needs_no_torch_and_goes_on_after_a_bad_image(tmp_path):
     def run(*words):
-        return subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *words], capture_output=True, text=True)
+        return subprocess.run([*RUNTIME_ONLY, *words], capture_output=True, text=True)
 
     (tmp_path / "a.png").write_text("no image")
     Image.fromarray(QUERIES[0]).save(tmp_path / "b.png")

@@ -3,7 +3,6 @@
 import shutil
 import signal
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event
@@ -16,8 +15,7 @@ from fewsight.classifier import editor
 from fewsight.classifier.file import locked
 from tests.helpers.api import ask, counts, files, teach
 from tests.helpers.commands import served
-
-WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, scipy=None); from fewsight.cli import main; main()"
+from tests.helpers.runtime_only import RUNTIME_ONLY
 
 
 def test_predictions_go_on_during_an_edit(start, classifier_file, monkeypatch):
@@ -61,7 +59,7 @@ def test_sigterm_finishes_a_waiting_edit_and_the_log_holds_no_secret(classifier_
 
 def test_an_onnx_file_is_served_without_torch(start):
     file = Path(__file__).parents[1] / "formats/v1/auto.onnx"
-    full, words = start(file.with_suffix(".fewsight")), [sys.executable, "-c", WITHOUT_TORCH, "serve", file, "--port=0"]
+    full, words = start(file.with_suffix(".fewsight")), [*RUNTIME_ONLY, "serve", file, "--port=0"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
         try:
             client = httpx.Client(base_url=process.stdout.readline().split()[-1], timeout=60, trust_env=False)
