@@ -30,7 +30,8 @@ def test_the_margin_grows_as_less_is_held_out():
 
 
 def test_probabilities_that_proved_too_high_are_trusted_less():
-    assert lowest_probability(HEAP, held_out((0.9, 200, 150)), 0.95) > 0.94
+    proved, overstated = (lowest_probability(HEAP, held_out((0.9, 200, right)), 0.95) for right in (180, 150))
+    assert overstated > proved + 0.02
 
 
 def test_a_weak_classifiers_few_sure_answers_are_not_believed():

@@ -192,3 +192,11 @@ def test_a_safe_label_keeps_its_name():
         "naïve café": "naïve café",
         7: "7",
     }
+
+
+def test_a_name_that_is_not_utf_8_is_kept_and_known_again(capsys, classifier_file, heap, out):
+    name = os.fsdecode(b"caf\xe9.png")
+    (heap / "20-10.png").rename(heap / name)
+    words = ["sort", classifier_file, heap, "--out", out, "--json"]
+    assert [json.loads(command(capsys, *words).out)["placed"] for _ in range(2)] == [12, 0]
+    assert len(list(out.glob(f"*/{name}"))) == 1 and len(contents(out)) == 12

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, logit
 
-from fewsight.classifier.findings import Findings
+from fewsight.classifier.findings import Findings, wilson_interval
 from fewsight.core.errors import counted, some
 
-_SHIFTS = np.linspace(-6, 6, 601)
-_PRIOR_STD = 0.3  # of the error in the probabilities' log-odds
-# In log-odds. The held-out photos flatter the probabilities a little, since those were fitted to them.
-_MARGIN, _UNTESTED_MARGIN = 0.2, 1.0
+_LEAST_MARGIN, _SAMPLING_MARGIN, _WIDEST_MARGIN = 0.2, 2.2, 1.0
 _BANDS = 5
 _RISK = 0.05
 
@@ -24,9 +22,8 @@ def lowest_probability(probabilities: np.ndarray, findings: Findings, target: fl
     """
     if _is_out_of_reach(findings, target):
         return None
-    shift = _cautious_shift(findings) - _MARGIN if findings.tested else -_UNTESTED_MARGIN
     ranked = np.sort(probabilities[probabilities >= min(0.5, target)])[::-1]
-    means = expit(_log_odds(ranked) + shift).cumsum() / np.arange(1, len(ranked) + 1)
+    means = expit(_log_odds(ranked) - _margin(findings)).cumsum() / np.arange(1, len(ranked) + 1)
     ends_a_tie = np.diff(ranked, append=-1) < 0
     enough = ranked[(means >= target) & ends_a_tie]
     return float(enough[-1]) if len(enough) else None
@@ -56,25 +53,26 @@ def reasons_for_doubt(findings: Findings, target: float) -> Iterator[str]:
 def _is_out_of_reach(findings: Findings, target: float) -> bool:
     """Whether so few held-out answers were sure, and so many wrong, that a high probability may be luck.
 
-    The sure answers get two more, as in Laplace's rule, of which one is wrong as often as any answer is.
+    The rule is empirical. It stops a classifier that is right half the time, and seldom one that is right 7 in 10.
     """
-    if findings.accuracy is None:
+    if findings.accuracy is None or not findings.reliability:
         return False
     least = math.floor(target * _BANDS) / _BANDS
     sure = sum(band.tested for band in findings.reliability if band.probability >= least)
-    return (1 - findings.accuracy / 100) / (sure + 2) > 1 - target
+    return 2 * (1 - findings.accuracy / 100) ** 2 / (sure + 2) > 1 - target
 
 
-def _cautious_shift(findings: Findings) -> float:
-    """What the held-out answers add to the log-odds: the posterior's mean, less one standard deviation."""
-    log_posterior = -((_SHIFTS / _PRIOR_STD) ** 2) / 2
-    for band in findings.reliability:
-        odds = _log_odds(np.array(band.probability)) + _SHIFTS
-        log_posterior += band.right * log_expit(odds) + (band.tested - band.right) * log_expit(-odds)
-    weights = np.exp(log_posterior - log_posterior.max())
-    mean = np.average(_SHIFTS, weights=weights)
-    return float(mean - np.average((_SHIFTS - mean) ** 2, weights=weights) ** 0.5)
+def _margin(findings: Findings) -> float:
+    """In log-odds. Lucky held-out photos never narrow it: the fit has made its probabilities surer for those."""
+    bands = findings.reliability
+    tested = sum(band.tested for band in bands)
+    if not tested:
+        return _WIDEST_MARGIN
+    stated = sum(band.probability * band.tested for band in bands) / tested
+    _, most_right = wilson_interval(sum(band.right for band in bands), tested)
+    overstated = max(0, _log_odds(stated) - _log_odds(most_right / 100))
+    return overstated + min(_WIDEST_MARGIN, _LEAST_MARGIN + _SAMPLING_MARGIN / math.sqrt(tested))
 
 
-def _log_odds(probabilities: np.ndarray) -> np.ndarray:
-    return logit(probabilities.clip(1e-6, 1 - 1e-6))
+def _log_odds(probabilities: np.ndarray | float) -> Any:
+    return logit(np.clip(probabilities, 1e-6, 1 - 1e-6))
