@@ -134,6 +134,13 @@ def test_each_protocol_notices_a_folder_that_was_made_for_the_other(capsys, back
     assert done.status == 1 and "needs the same classes" in done.err
 
 
+def test_draws_that_cannot_differ_are_warned_of(capsys, backbone, shared_classes, tmp_path):
+    for name in ("bolt", "nut"):
+        shutil.copytree(shared_classes / "train/bolt", tmp_path / name)
+    words = ("evaluate", backbone, "--data", tmp_path, "--protocol", "all-way", "--shots")
+    assert ["says nothing" in command(capsys, *words, shots).err for shots in (1, 2)] == [False, True]
+
+
 def test_a_label_file_gives_what_its_folders_give(capsys, backbone, shared_classes, tmp_path):
     copy = shutil.copytree(shared_classes, tmp_path / "images")
     rows = [f"{path.relative_to(tmp_path)},{path.parent.name},{path.parts[-3]}" for path in copy.glob("*/*/*")]

@@ -63,6 +63,11 @@ def draw_curve(
             f"{classes.place}: seed {seed} divides the images into {(~is_query).sum():,} to draw shots from and "
             f"{is_query.sum():,} to test on."
         )
+    if (~is_query).sum() == max(shots) * len(counts):
+        log.warning(
+            f"{classes.place}: at {counted(max(shots), 'shot')}, every draw takes all the images that there are to "
+            "learn from. So the draws are alike, and their interval says nothing."
+        )
     return [draw_all_way(counts, is_query, range(draws), count, seed) for count in shots]
 
 
