@@ -14,7 +14,7 @@ from fewsight.classifier.fitting import check_size, fit_draft
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.inputs import Photo
 from fewsight.classifier.intake import embed_photos
-from fewsight.classifier.prompts import text_vectors_for
+from fewsight.classifier.prompts import prompt_for, text_vectors_for
 from fewsight.config.checking import SettingError, check
 from fewsight.config.schema import Preprocessing
 from fewsight.core.errors import UsageError
@@ -23,6 +23,7 @@ from fewsight.data.decoded import ImageSet
 from fewsight.data.episodes import EMPTY, Episodes, padded
 from fewsight.evaluation.feature_cache import CachingEncoder
 from fewsight.evaluation.runner import predict_each
+from fewsight.heads import ClassTexts
 from fewsight.model.class_texts import class_texts
 from fewsight.model.encoders import Source
 from fewsight.model.network import FewShotModel
@@ -36,12 +37,13 @@ _PHOTOS_AT_ONCE = 64  # few enough that no expert declines to embed them
 _QUERIES_AT_ONCE = 256
 
 
-@dataclass(frozen=True)
+@dataclass
 class HeadLearner:
     """``source`` reads the classes' names, for a head that needs them. A module in memory has none."""
 
     network: FewShotModel
     source: Source | None = None
+    texts: ClassTexts | None = None
 
     @property
     def method(self) -> str:
@@ -70,13 +72,14 @@ class HeadLearner:
     def require_ways(self, ways: int) -> None:
         self.network.require_ways(ways)
 
+    def read_names(self, classes: list[str]) -> None:
+        if self.source and self.reads_names:
+            self.texts = class_texts(self.source, self.network.head, classes)
+
     def predict(self, images: ImageSet, tests: Sequence[Episodes], runtime: Runtime) -> list[Tensor]:
         """For each test, the predicted way [E, Q] of every query."""
-        texts = None
-        if self.source and self.reads_names:
-            texts = class_texts(self.source, self.network.head, images.classes)
         self.network.run_on(runtime)
-        answers = predict_each(self.network, images, tests, keep=True, texts=texts)
+        answers = predict_each(self.network, images, tests, keep=True, texts=self.texts)
         self.network.cpu()  # to leave the device to the next one
         return answers
 
@@ -102,6 +105,12 @@ class ClassifierLearner:
     def require_ways(self, ways: int) -> None:
         check_size(ways, 0)
 
+    def read_names(self, classes: list[str]) -> None:
+        if (reader := self.draft.text_reader) is not None:
+            prompts = [prompt_for(label, None) for label in classes]
+            vectors = text_vectors_for(self.draft.sources[reader], prompts, {}, needed=True)
+            self.draft = replace(self.draft, text_vectors=vectors)
+
     @torch.no_grad()
     def predict(self, images: ImageSet, tests: Sequence[Episodes], runtime: Runtime) -> list[Tensor]:
         """For each test, the predicted way [E, Q] of every query."""
@@ -114,9 +123,6 @@ class ClassifierLearner:
         labels = [images.classes[label] for label in images.labels[used].tolist()]
         draft = replace(self.draft, pixel_rule=images.rule)
         draft = replace(draft, gallery=ranks.on_every_rank(lambda: gallery_of(draft, photos, labels)))
-        if draft.text_reader is not None:
-            vectors = text_vectors_for(draft.sources[draft.text_reader], draft.prompts.values(), {}, needed=True)
-            draft = replace(draft, text_vectors=vectors)
         answers = [classify_episodes(draft, episodes.renumbered(used)) for episodes in tests]
         for encoder in self.encoders:
             encoder.cpu()

@@ -72,6 +72,8 @@ class Subject:
     def test(self, plan: Plan, runtime: Runtime) -> list[Evaluation]:
         """One result for each of the plan's tests."""
         learner, card, source, classes = self.learner, self.card, plan.source, plan.classes
+        # First, so that the text tower has left the memory before the images enter it.
+        ranks.on_every_rank(lambda: learner.read_names(list(classes.files)))
         rule = ranks.on_every_rank(lambda: classes.pixel_rule(card.run.pixel_rule if card else NEW_RULE))
         images = ranks.on_every_rank(lambda: decode_classes(classes, learner.preprocessing, rule))
         ranks.require_agreement([images.fingerprint, [test.protocol for test in plan.tests]], "images and episodes")
