@@ -35,14 +35,15 @@ class CachingEncoder(Encoder):
     def __init__(self, encoder: Encoder, identity: str) -> None:
         super().__init__(encoder.backbone, encoder.preprocessing)
         self.identity = identity
-        self.needs_maps = self.keeps_maps = True
+        self.needs_maps, self._maps_to_keep = True, 1
         self._folded: tuple[Encoder] | None = None  # in a tuple, so that its weights are not listed twice
 
     def expect(self, images: int, needs_maps: bool = True) -> None:
         """Prepare for a test on so many ``images``. Unless it ``needs_maps``, they are given as NaN."""
         self.needs_maps, size = needs_maps, 2 * 4 * images * prod(self.shape)
-        self.keeps_maps = size <= _MOST_BYTES_OF_MAPS
-        drop_the_oldest((cache_folder() / "features").glob("*/*"), _MOST_BYTES - size * self.keeps_maps)
+        # Counted, because a head may embed several altered copies of each image.
+        self._maps_to_keep = images if size <= _MOST_BYTES_OF_MAPS else 0
+        drop_the_oldest((cache_folder() / "features").glob("*/*"), _MOST_BYTES - size * bool(self._maps_to_keep))
 
     def folded(self) -> Encoder:
         folded = super().folded()
@@ -69,7 +70,8 @@ class CachingEncoder(Encoder):
             features = run(pixels[missing])
             for place, row in enumerate(missing):
                 images[row] = _parts_of(features, place)
-                _keep(files[row], images[row] if self.keeps_maps else {"pooled": images[row]["pooled"]})
+                _keep(files[row], images[row] if self._maps_to_keep > 0 else {"pooled": images[row]["pooled"]})
+                self._maps_to_keep -= 1
 
         def stacked(name: str) -> Tensor:
             return torch.stack([parts[name] for parts in images]).to(pixels.device)
