@@ -251,6 +251,7 @@ def test_a_download_states_its_size_first_and_its_files_can_be_kept(tmp_path, mo
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download, raising=False)
     source = open_source("hf:someone/large").with_files()
+    assert {record.levelname for record in caplog.records if "MB" in record.message} == {"WARNING"}
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     assert reopen_source(source.name, source.revision, source.files).encoder.shape == (16, 4, 4)
     with pytest.raises(Unreachable, match=r"cannot be downloaded \(ConnectionError\)\.$"):

@@ -12,11 +12,15 @@ from sklearn.base import clone
 from fewsight import FewShotClassifier, FewsightError
 from fewsight.classifier import presets
 from fewsight.classifier.experts.names import Names
+from fewsight.classifier.header import Choices
 from fewsight.classifier.prompts import ZeroShot, prompt_for
 from fewsight.model.encoders import Source, open_source
 from fewsight.ops.vectors import unit
+from fewsight.runtime.device import Runtime
+from fewsight.serve.editing import EditingService
+from tests.helpers.api import ask, client_of, teach
 from tests.helpers.commands import command
-from tests.helpers.images import pattern, samples, write_classes
+from tests.helpers.images import pattern, png, samples, write_classes
 from tests.helpers.pretrained import save_network, save_text_reader
 
 NAMES = {20: "bolt", 21: "nut", 22: "washer", 23: "screw"}
@@ -118,6 +122,29 @@ def test_export_covers_every_backbone_and_described_classes(backbone, reader, tm
     probabilities, unknown = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"image": np.stack(QUERIES)})
     assert np.allclose(probabilities, classifier.predict_proba(QUERIES), atol=0.02)
     assert unknown.tolist() == [answer.unknown for answer in classifier.classify(QUERIES)]
+
+
+def test_a_classifier_with_no_photos_is_exported(reader, tmp_path, no_text_tower):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    classifier = FewShotClassifier(reader, precision="float32").fit(descriptions={"a": "a bolt", "b": "a hex nut"})
+    no_text_tower()
+    classifier.export(tmp_path / "a.onnx")
+    probabilities, unknown = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"image": np.stack(QUERIES)})
+    assert np.allclose(probabilities, classifier.predict_proba(QUERIES), atol=1e-3) and not unknown.any()
+
+
+def test_a_served_classifier_reads_names_and_loads_the_text_tower_only_for_new_ones(reader, tmp_path, no_text_tower):
+    service = EditingService.open(tmp_path / "a.fewsight", [str(reader)], Choices(turns=True), Runtime.choose(), False)
+    with client_of(service) as client:
+        teach(client, "bolt", 20, range(2)), teach(client, "nut", 21, range(2))
+        client.patch("/api/classes", json={"label": "nut", "new_label": "washer"}).raise_for_status()
+        no_text_tower()
+        teach(client, "bolt", 20, [2])
+        answer = ask(client, 21)
+    stored = FewShotClassifier.load(tmp_path / "a.fewsight")
+    assert list(stored._fitted.text_vectors) == ["a photo of bolt.", "a photo of washer."]
+    assert "names" in stored._fitted.weights and answer["label"] == stored.predict([png(21, 9)])[0]
+    assert answer["probability"] == pytest.approx(stored.predict_proba([png(21, 9)]).max(), abs=1e-3)
 
 
 def test_without_its_text_tower_a_classifier_drops_names_aloud_and_refuses_descriptions(reader, tmp_path, caplog):

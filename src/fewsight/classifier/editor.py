@@ -18,6 +18,7 @@ from fewsight.classifier.fitting import check_draft, check_labels, refit
 from fewsight.classifier.history import Change, forget_change, recall_change, remember_change
 from fewsight.classifier.labels import resolve_labels
 from fewsight.classifier.snapshot import History, Snapshot
+from fewsight.classifier.turns import check_turns
 from fewsight.core.errors import FewsightError, printable
 from fewsight.model.encoders import open_source
 from fewsight.runtime.device import Runtime
@@ -29,6 +30,7 @@ _IN_MEMORY = RLock()  # for classifiers that have no file to lock; a lock of the
 
 
 def empty_draft(backbones: Sequence[str], choices: Choices, runtime: Runtime) -> Draft:
+    check_turns(choices)
     sources = tuple(map(open_source, backbones))
     for source in sources:
         source.run_classifier_on(runtime)

@@ -30,6 +30,7 @@ from fewsight.classifier.likeness import duplicate_groups, held_out_familiarity
 from fewsight.classifier.panel import fit_experts
 from fewsight.classifier.prompts import text_vectors_for
 from fewsight.classifier.self_training import self_train
+from fewsight.classifier.turns import report_turns
 from fewsight.core.errors import FewsightError
 from fewsight.heads import ClassTexts
 from fewsight.ops.vectors import unit
@@ -124,6 +125,7 @@ def fit_draft(draft: Draft, previous: Draft | None = None) -> Fitted:
             weights = weights * sharpening(held, torch.bincount(labels[copies.distinct]))
             probabilities = honest_probabilities(experts, held)
         states = fit_experts(experts, gallery.tensors, labels, torch.arange(len(labels)), view)
+    report_turns(gallery)
     vectors, distinct = unit(gallery.tensors[POOLED][:, view].float()), copies.distinct.nonzero()[:, 0]
     familiarities = held_out_familiarity(vectors, distinct, torch.stack([duplicates, copies.groups]))
     if experts and draft.unlabelled.entries:

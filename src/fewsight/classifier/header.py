@@ -24,6 +24,7 @@ class Choices(Settings):
     rejection_rate: float = Field(0.05, ge=0, lt=1)
     thumbnails: bool = True
     one_class: bool = False
+    turns: bool = False
 
     @property
     def framings(self) -> list[str]:

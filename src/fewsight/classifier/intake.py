@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from fewsight.accel import reusing_memory
 from fewsight.classifier.alignment import SIDE, make_sketch
@@ -18,9 +19,10 @@ from fewsight.classifier.experts import Expert, experts_for
 from fewsight.classifier.fitted import Draft
 from fewsight.classifier.gallery import SIGNATURE, SKETCH, Gallery, SupportPhoto
 from fewsight.classifier.inputs import Photo
-from fewsight.classifier.panel import Embeddings
+from fewsight.classifier.panel import Embeddings, embed_turns
 from fewsight.classifier.recalling import RecallingEmbedder
 from fewsight.classifier.thumbnails import Thumbnails, make_thumbnail
+from fewsight.classifier.turns import MOST_TURNED
 from fewsight.core.errors import UsageError, printable
 from fewsight.data.images import ImageError, all_readable
 from fewsight.data.pixel_rule import PixelRule
@@ -71,7 +73,7 @@ def embed_unlabelled(draft: Draft, photos: Sequence[Photo], skip_unreadable: boo
     experts = [expert for expert in experts_for(draft.choices.head, draft.sources) if expert.learns_from_unlabelled]
     if not experts:
         raise UsageError(f"The head '{draft.choices.head}' cannot learn from unlabelled photos. Use the head 'auto'.")
-    reader = _Reader(photos, draft, False)
+    reader = _Reader(photos, replace(draft, choices=draft.choices.model_copy(update={"turns": False})), False)
     gallery = _intake(reader, [None] * len(photos), experts, draft.unlabelled, skip_unreadable).gallery
     return replace(
         gallery, tensors={key: value for key, value in gallery.tensors.items() if key not in (SIGNATURE, SKETCH)}
@@ -100,6 +102,8 @@ def _intake(
             SKETCH: torch.from_numpy(reader.sketches[rows]),
         }
         tensors |= _embed_all(reader, experts, rows, counts)
+        if reader.draft.choices.turns and counts.total() <= MOST_TURNED:
+            tensors |= _embed_turns(reader, experts, rows)
         embedded = embedded.joined(Gallery(fresh, tensors))
     return Intake(replace(embedded.rebuilt(entries), thumbnails=reader.thumbnails), outcomes, reader.draft.pixel_rule)
 
@@ -177,3 +181,14 @@ def _embed_all(reader: _Reader, experts: list[Expert], rows: list[int], counts: 
                 tensors[key][start : start + size] = value.unflatten(0, (len(batch), -1))
             advance(len(batch))
     return tensors
+
+
+def _embed_turns(reader: _Reader, experts: list[Expert], rows: list[int]) -> Embeddings:
+    """The embeddings [n, T, *F] of the mirrored and turned copies of the photos at ``rows``."""
+    size, batches = reader.draft.source.encoder.batch_size, []
+    with reusing_memory(), track("Embedding turned copies", len(rows)) as advance:
+        for start in range(0, len(rows), size):
+            photos = [[own[0] for own in reader.squares(row)] for row in rows[start : start + size]]
+            batches.append(embed_turns(reader.draft.sources, experts, default_collate(photos)))
+            advance(len(photos))
+    return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fewsight.classifier.experts import Expert
 from fewsight.classifier.experts.base import POOLED, of_backbone
+from fewsight.classifier.turns import harmless_turns, has_turns, turn, turned, with_turns
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
 from fewsight.heads import State
@@ -25,6 +26,13 @@ def embed(sources: Sequence[Source], experts: list[Expert], squares: Sequence[Te
     return halves
 
 
+def embed_turns(sources: Sequence[Source], experts: list[Expert], squares: Sequence[Tensor]) -> Embeddings:
+    """The same for each photo's mirrored and turned copies [B, T, *F], as far as the experts learn from them."""
+    learners = [expert for expert in experts if expert.learns_from_turns]
+    each = [embed(sources, learners, batch) for batch in zip(*(turn(own).unbind(1) for own in squares), strict=True)]
+    return {turned(key): torch.stack([embedded[key] for embedded in each], dim=1) for key in each[0]}
+
+
 def embed_features(experts: list[Expert], features: Sequence[Features]) -> Embeddings:
     """Each backbone's features -> what the experts read [B, *F], on the CPU in full precision."""
     embeddings = {of_backbone(POOLED, number): own.pooled for number, own in enumerate(features)}
@@ -40,7 +48,15 @@ def joint_vector(embeddings: Embeddings, backbones: int) -> Tensor:
 def fit_experts(experts: list[Expert], photos: Embeddings, labels: Tensor, rows: Tensor, view: int) -> dict[str, State]:
     """Each expert's state from the photos [n, V, *F] at ``rows``, for queries in framing number ``view``."""
     classes = int(labels.max()) + 1
-    return {e.name: e.fit(photos[e.reads][rows].roll(-view, 1), labels[rows], classes) for e in experts}
+    harmless = harmless_turns(photos, labels, rows)[labels[rows]] if has_turns(photos) else None
+
+    def support(expert: Expert) -> Tensor:
+        upright = photos[expert.reads][rows].roll(-view, 1)
+        if harmless is None or not expert.learns_from_turns:
+            return upright
+        return with_turns(upright, photos[turned(expert.reads)][rows], harmless)
+
+    return {expert.name: expert.fit(support(expert), labels[rows], classes) for expert in experts}
 
 
 def ask_experts(experts: list[Expert], states: dict[str, State], queries: Embeddings, classes: int) -> Tensor:

@@ -57,6 +57,9 @@ def fit(
     framing: Annotated[
         str, Option(help="Look at the whole photo or its centre. auto embeds both and chooses.")
     ] = "auto",
+    turns: Annotated[
+        bool, Option("--turns", help="Also learn from mirrored and turned copies, where they are harmless. Slower.")
+    ] = False,
     thumbnails: Annotated[bool, Option(help=THUMBNAILS_HELP)] = True,
     label_column: LabelColumn = None,
     path_column: PathColumn = None,
@@ -80,7 +83,9 @@ def fit(
     from fewsight.classifier.inputs import labelled_photos, loose_photos
     from fewsight.runtime.device import Runtime
 
-    choices = check_options(Choices, head=head, framing=framing, rejection_rate=rejection_rate, thumbnails=thumbnails)
+    choices = check_options(
+        Choices, head=head, framing=framing, rejection_rate=rejection_rate, thumbnails=thumbnails, turns=turns
+    )
     runtime = Runtime.choose(device, precision)
     described = parse_descriptions(describe)
     found, labels = labelled_photos(photos, label_column, path_column) if photos else ([], [])

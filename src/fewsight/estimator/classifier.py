@@ -39,6 +39,8 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         rejection_rate: The share of photos of known classes that may be flagged unknown. It can be changed
             after fitting.
         framing: Look at the "whole" photo or its "centre"; "auto" embeds both and chooses.
+        turns: Also learn from mirrored and turned copies of the photos, where those show that it is harmless.
+            It helps with surfaces and parts, and takes three more passes through the backbone for each photo.
         thumbnails: Keep a small copy of each photo, for explanations and reports. It can be turned off after
             fitting; they are then left out of the file.
         one_class: Learn from good photos only, and flag as unknown a photo that has something new in it.
@@ -66,6 +68,7 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         head: str = "auto",
         rejection_rate: float = 0.05,
         framing: str = "auto",
+        turns: bool = False,
         thumbnails: bool = True,
         one_class: bool = False,
         device: str = "auto",
@@ -76,6 +79,7 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         self.head = head
         self.rejection_rate = rejection_rate
         self.framing = framing
+        self.turns = turns
         self.thumbnails = thumbnails
         self.one_class = one_class
         self.device = device

@@ -43,6 +43,8 @@ class Expert:
     """It learns from the queries' framing alone, so it is fitted again for each."""
     learns_from_unlabelled: bool = False
     """It has ``adapt``, and so its embeddings are kept for unlabelled photos too."""
+    learns_from_turns: bool = False
+    """Its support gains mirrored and turned copies as further framings, if the user asked for them."""
 
     def on(self, backbone: int) -> Self:
         """Move this expert from the first backbone to another."""

@@ -18,7 +18,7 @@ class _Whitened(Expert):
     """Linear discriminant analysis with a ridge, compared by cosine. A second framing counts as another photo."""
 
     prior_std, fits_one_framing = 4.0, False
-    learns_from_unlabelled = True
+    learns_from_unlabelled = learns_from_turns = True
     ridge = 0.3
     """As a share of the mean variance of a direction."""
 
@@ -92,6 +92,7 @@ class Layout(_Whitened):
 
     name = reads = "layout"
     weight = 0.0
+    learns_from_turns = False  # a turn moves the quarters
 
     def embed(self, features: Features) -> Tensor:
         return unit(F.adaptive_avg_pool2d(_earlier(features).cpu(), 2).flatten(1))
