@@ -11,12 +11,17 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from fewsight.classifier.experts import Expert
+from fewsight.classifier.experts.base import POOLED, of_backbone
 from fewsight.classifier.folds import HeldOut
+from fewsight.classifier.panel import Embeddings
 from fewsight.ops.vectors import unit
 
 _FEWEST_TO_CHOOSE_FRAMING = 30
 _LEAST_RECOGNISED_SHARE, _MOST_TO_RECOGNISE = 0.9, 1000
-_SHARPENING_POWER, _MOST_SHARPENING = 3, 1.25  # where the likelihood of new photos peaked, at 5 and at 2 shots
+_FEWEST_TO_COMPARE, _FULL_AGREEMENT = 5, 0.95
+# benchmarks/classifier_settings.py sets these beside other values.
+LEAST_AGREEMENT, SHARPENING_POWER, DOUBT = 0.7, 1.0, 0.25
+_MOST_SHARPENING = 1.2
 
 
 class Mix(NamedTuple):
@@ -30,7 +35,35 @@ def default_mix(experts: list[Expert]) -> Mix:
     return Mix(0, torch.tensor([expert.weight for expert in experts]))
 
 
-def view_without_test(pooled: Tensor) -> int:
+def mix_without_test(experts: list[Expert], photos: Embeddings) -> Mix:
+    """When no photo can be held out, from the ``photos`` [n, V, *F].
+
+    An expert that reads every patch sees the subject if that fills the photo, as a surface does, and else the
+    background. Only in the first case does it find the same photos alike as the pooled vector does, and it then
+    takes over a part of the others' weight.
+    """
+    view, weights = _view_without_test(photos[POOLED]), default_mix(experts).weights
+    gains = torch.zeros(len(experts))
+    for number, expert in enumerate(experts):
+        if expert.weight_if_agreeing and len(photos[POOLED]) >= _FEWEST_TO_COMPARE:
+            agreement = _likenesses(photos[expert.reads]) @ _likenesses(photos[of_backbone(POOLED, expert.backbone)])
+            share = (agreement - LEAST_AGREEMENT) / (_FULL_AGREEMENT - LEAST_AGREEMENT)
+            gains[number] = expert.weight_if_agreeing * share.clamp(0, 1)
+    if gains.any():
+        cosines = torch.tensor([expert.learns_from_unlabelled for expert in experts])  # their scores share a scale
+        weights[cosines] = (weights + gains)[cosines] * weights[cosines].sum() / (weights + gains)[cosines].sum()
+    return Mix(view, weights)
+
+
+def _likenesses(embedded: Tensor) -> Tensor:
+    """The cosines of all pairs of photos [n, V, C], scaled so that a dot product of two is their correlation."""
+    vectors = unit(embedded[:_MOST_TO_RECOGNISE].float()).mean(1)
+    vectors = unit(vectors - vectors.mean(0))
+    cosines = (vectors @ vectors.T)[~torch.eye(len(vectors), dtype=torch.bool)]
+    return unit(cosines - cosines.mean())
+
+
+def _view_without_test(pooled: Tensor) -> int:
     """The queries' framing when no photo can be held out, from the photos' vectors [n, V, C].
 
     The centre usually does better. It is taken only if enough photos show that it keeps what tells them apart: nearly
@@ -70,7 +103,7 @@ def sharpening(held: HeldOut, counts: Tensor) -> float:
     A new photo's variance about the mean of k others is proportional to 1 + 1/k.
     """
     ratio = float(((1 + 1 / held.shots) / (1 + 1 / counts[held.labels])).mean())
-    return min(ratio**_SHARPENING_POWER, _MOST_SHARPENING)
+    return min(ratio**SHARPENING_POWER, _MOST_SHARPENING)
 
 
 def _fit_weights(experts: list[Expert], scores: Tensor, labels: Tensor) -> tuple[float, Tensor]:
@@ -81,9 +114,10 @@ def _fit_weights(experts: list[Expert], scores: Tensor, labels: Tensor) -> tuple
         for e, spread in zip(experts, spreads, strict=True)
     ]
     centre, prior_std = torch.tensor(priors).T
-    # Platt's softened targets: H right answers do not show that the next is right more than (H + 1) / (H + 2).
+    # Platt's softened targets: H right answers do not show that the next is right. His rule adds one wrong answer,
+    # which on top of the prior leaves easy tasks too unsure, so this adds DOUBT of one.
     # Scores have zero mean over the classes, so the softened part drops out of this sum.
-    softened = scores.shape[1] / (scores.shape[1] - 1) / (len(labels) + 2)
+    softened = DOUBT * scores.shape[1] / (scores.shape[1] - 1) / (len(labels) + 2)
     wanted = (1 - softened) * scores[torch.arange(len(labels)), labels].sum(0)
     flat = scores.flatten(0, 1)
 

@@ -13,6 +13,7 @@ from fewsight.classifier.edits.wording import describe_placing
 from fewsight.classifier.errors import Conflict, NotSaved
 from fewsight.classifier.experts import experts_for, reads_names
 from fewsight.classifier.file import fingerprint, locked, read_classifier, read_classifier_or_draft, write_classifier
+from fewsight.classifier.fine_tuning import with_tuned_backbone
 from fewsight.classifier.fitted import Choices, Draft, Fitted
 from fewsight.classifier.fitting import check_draft, check_labels, refit
 from fewsight.classifier.history import Change, forget_change, recall_change, remember_change
@@ -53,6 +54,8 @@ def fit_classifier(
     draft = empty = empty_draft(backbones, choices, runtime)
     describe.check(empty)
     unlabelled.check(empty)
+    if choices.fine_tune:
+        draft = with_tuned_backbone(empty, photos.photos, labels, photos.skip_unreadable)
     for edit in (photos, describe, unlabelled):
         draft, _ = edit.apply(draft)
     check_draft(draft)  # unreadable photos may have been skipped

@@ -32,6 +32,7 @@ from fewsight.core.files import require_writable
 from fewsight.core.formats import FileFormat, grouped, layout_of, ungrouped
 from fewsight.core.version import __version__
 from fewsight.heads import HEADS
+from fewsight.model.adapters import ADAPTER_FILE, with_adapter
 from fewsight.model.encoders import Source, reopen_source
 from fewsight.model.hub import Unreachable
 from fewsight.runtime.device import Runtime
@@ -178,10 +179,9 @@ def _draft_header(draft: Draft) -> DraftHeader:
 
 
 def _draft(path: Path, header: DraftHeader, groups: Groups, runtime: Runtime, opened: Sequence[Source]) -> Draft:
-    sources = [
-        _source(path, stored, groups.get(of_backbone("backbone", number), {}), runtime, opened)
-        for number, stored in enumerate(header.backbones)
-    ]
+    sources: list[Source] = []
+    for number, stored in enumerate(header.backbones):
+        sources.append(_source(path, stored, groups.get(of_backbone("backbone", number), {}), runtime, opened, sources))
     unlabelled = [SupportPhoto(name, None, digest) for name, digest in header.unlabelled]
     return Draft(
         sources=tuple(sources),
@@ -196,7 +196,12 @@ def _draft(path: Path, header: DraftHeader, groups: Groups, runtime: Runtime, op
 
 
 def _source(
-    path: Path, stored: StoredBackbone, contents: dict[str, Tensor], runtime: Runtime, opened: Sequence[Source]
+    path: Path,
+    stored: StoredBackbone,
+    contents: dict[str, Tensor],
+    runtime: Runtime,
+    opened: Sequence[Source],
+    earlier: Sequence[Source],
 ) -> Source:
     files = {name: content.numpy().tobytes() for name, content in contents.items()}
     wanted = (stored.name, stored.revision, files, stored.embedding)
@@ -204,7 +209,8 @@ def _source(
         if (source.name, source.revision, source.files, source.embedding) == wanted:
             return source
     try:
-        source = reopen_source(*wanted)
+        adapted = earlier and ADAPTER_FILE in files
+        source = with_adapter(earlier[0], files[ADAPTER_FILE]) if adapted else reopen_source(*wanted)
     except Unreachable as error:
         raise FewsightError(
             f"{path}: its backbone is not on this machine. {error} To do without a network, run `fewsight update "

@@ -30,6 +30,7 @@ from fewsight.core.version import __version__
 from fewsight.data.images import ImageError
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 from fewsight.heads import State
+from fewsight.model.adapters import is_adapted
 from fewsight.model.encoders import Source
 from fewsight.model.untrained import Untrained, untrained_part
 from fewsight.ops.vectors import unit
@@ -101,8 +102,11 @@ class Draft:
         return photo.picture(max(source.encoder.preprocessing.image_size for source in self.sources), self.pixel_rule)
 
     def framings_by_backbone(self, framings: Sequence[str]) -> list[Sequence[str]]:
-        """Only the first backbone's framing is chosen by the fit. That spares the others a second pass."""
-        return [framings] + [self.choices.framings[:1]] * (len(self.sources) - 1)
+        """Only the first backbone's framing is chosen by the fit. That spares the others a second pass.
+
+        A fine-tuned copy of the first sees what the first does.
+        """
+        return [framings, *(framings if is_adapted(own) else self.choices.framings[:1] for own in self.sources[1:])]
 
     def squares(self, picture: Image.Image, framings: Sequence[str]) -> list[Tensor]:
         """Each backbone's uint8 input [V, S, S, 3], where the first sees ``framings``."""

@@ -8,14 +8,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from fewsight.classifier.amending import amend
-from fewsight.classifier.calibration import (
-    Mix,
-    choose_mix,
-    default_mix,
-    honest_probabilities,
-    sharpening,
-    view_without_test,
-)
+from fewsight.classifier.calibration import Mix, choose_mix, honest_probabilities, mix_without_test, sharpening
 from fewsight.classifier.copies import group_copies, link_copies, links_by_class, with_sketches
 from fewsight.classifier.experts import Expert, experts_for
 from fewsight.classifier.experts.base import POOLED
@@ -118,12 +111,13 @@ def fit_draft(draft: Draft, previous: Draft | None = None) -> Fitted:
         links = link_copies(gallery, duplicates, known_links)
         copies = group_copies(gallery, links)
         held = hold_out(experts, gallery, copies) if experts else None
-        view, weights = view_without_test(gallery.tensors[POOLED]), default_mix(experts).weights
-        probabilities = torch.empty(0, classes)
         if held:
             view, weights = choose_mix(experts, held.scores, held.labels)
             weights = weights * sharpening(held, torch.bincount(labels[copies.distinct]))
             probabilities = honest_probabilities(experts, held)
+        else:
+            view, weights = mix_without_test(experts, gallery.tensors)
+            probabilities = torch.empty(0, classes)
         states = fit_experts(experts, gallery.tensors, labels, torch.arange(len(labels)), view)
     report_turns(gallery)
     vectors, distinct = unit(gallery.tensors[POOLED][:, view].float()), copies.distinct.nonzero()[:, 0]

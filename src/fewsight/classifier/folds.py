@@ -44,7 +44,19 @@ def assign_folds(labels: Tensor, groups: Tensor) -> Tensor:
 
 
 def hold_out(experts: list[Expert], gallery: Gallery, copies: Copies) -> HeldOut | None:
-    """Scores for one photo of each group of copies. None if no class has two different photos."""
+    """Scores for one photo of each group of copies. None if no class has two different photos.
+
+    An expert that has a ``stand_in`` is given that one's scores, and so ends with the same weight.
+    """
+    tested = [expert for expert in experts if not expert.stand_in]
+    held = _hold_out(tested, gallery, copies)
+    if held is None or len(tested) == len(experts):
+        return held
+    names = [expert.name for expert in tested]
+    return held._replace(scores=held.scores[..., [names.index(e.stand_in or e.name) for e in experts]])
+
+
+def _hold_out(experts: list[Expert], gallery: Gallery, copies: Copies) -> HeldOut | None:
     labels, classes = gallery.labels, len(gallery.classes)
     folds = assign_folds(labels, copies.groups)
     rows = (copies.distinct & (folds != _NEVER)).nonzero()[:, 0]

@@ -25,6 +25,7 @@ class Choices(Settings):
     thumbnails: bool = True
     one_class: bool = False
     turns: bool = False
+    fine_tune: bool = False
 
     @property
     def framings(self) -> list[str]:

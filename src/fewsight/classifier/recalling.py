@@ -21,8 +21,9 @@ class RecallingEmbedder:
 
     def __call__(self, photos: Sequence[Photo], squares: Sequence[Tensor]) -> Embeddings:
         """What ``embed`` gives for each backbone's ``squares`` [B · V, S, S, 3] of the B photos."""
-        # Only a classifier that has been fitted can have seen a heap.
-        if self.draft.gallery.entries and all(isinstance(photo.image, str | os.PathLike) for photo in photos):
+        # Only a classifier that has been fitted can have seen a heap. A fine-tuned backbone sees every framing too.
+        recalls = self.draft.gallery.entries and not self.draft.choices.fine_tune
+        if recalls and all(isinstance(photo.image, str | os.PathLike) for photo in photos):
             for view, identity in enumerate(self._identities):
                 if found := stored(photos, identity):
                     return self._completed(default_collate(found), view, squares[0].unflatten(0, (len(photos), -1)))

@@ -11,7 +11,9 @@ from fewsight.classifier.panel import ask_experts
 from fewsight.heads import State
 from fewsight.ops.vectors import unit
 
-_ROUNDS = 3
+KEPT = 0.4
+"""The labelled photos' own share of the result. It protects a class that the heap lacks, which draws in others'."""
+_ROUNDS = 6
 _LEAST_SHARPNESS = 15  # the weight of a cosine when photos are shared out; with less, the means run together
 _STRANGER_RATE = 0.05
 
@@ -41,7 +43,7 @@ def self_train(
     learners = [expert for expert, weight in weights.items() if expert.learns_from_unlabelled and weight]
     sharpened = torch.tensor(list(weights.values())) * max(1, _LEAST_SHARPNESS / sum(weights[e] for e in learners))
     adapted = states
-    for _ in range(_ROUNDS):
+    for kept in [0.0] * (_ROUNDS - 1) + [KEPT]:
         shares = (ask_experts(list(weights), adapted, queries, len(shots)) @ sharpened).softmax(1)
-        adapted = states | {e.name: e.adapt(states[e.name], shots, photos[e.reads], shares) for e in learners}
+        adapted = states | {e.name: e.adapt(states[e.name], shots, photos[e.reads], shares, kept) for e in learners}
     return adapted

@@ -60,6 +60,9 @@ def fit(
     turns: Annotated[
         bool, Option("--turns", help="Also learn from mirrored and turned copies, where they are harmless. Slower.")
     ] = False,
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Also train a copy of the first backbone, briefly. It takes minutes on a CPU.")
+    ] = False,
     thumbnails: Annotated[bool, Option(help=THUMBNAILS_HELP)] = True,
     label_column: LabelColumn = None,
     path_column: PathColumn = None,
@@ -84,7 +87,13 @@ def fit(
     from fewsight.runtime.device import Runtime
 
     choices = check_options(
-        Choices, head=head, framing=framing, rejection_rate=rejection_rate, thumbnails=thumbnails, turns=turns
+        Choices,
+        head=head,
+        framing=framing,
+        rejection_rate=rejection_rate,
+        thumbnails=thumbnails,
+        turns=turns,
+        fine_tune=fine_tune,
     )
     runtime = Runtime.choose(device, precision)
     described = parse_descriptions(describe)

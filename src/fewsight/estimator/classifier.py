@@ -21,6 +21,7 @@ from fewsight.estimator.arguments import Images, one_of, paired
 from fewsight.estimator.heaps import Heaps
 from fewsight.export.comparison import Int8Report
 from fewsight.export.export import export_int8, export_onnx
+from fewsight.model.adapters import is_adapted
 from fewsight.runtime.device import Runtime
 
 
@@ -41,6 +42,8 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         framing: Look at the "whole" photo or its "centre"; "auto" embeds both and chooses.
         turns: Also learn from mirrored and turned copies of the photos, where those show that it is harmless.
             It helps with surfaces and parts, and takes three more passes through the backbone for each photo.
+        fine_tune: Also train a copy of the first backbone on the photos, briefly and at a low rank. It helps with
+            images that are unlike ordinary photos, and needs the ``fine-tune`` extra.
         thumbnails: Keep a small copy of each photo, for explanations and reports. It can be turned off after
             fitting; they are then left out of the file.
         one_class: Learn from good photos only, and flag as unknown a photo that has something new in it.
@@ -69,6 +72,7 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         rejection_rate: float = 0.05,
         framing: str = "auto",
         turns: bool = False,
+        fine_tune: bool = False,
         thumbnails: bool = True,
         one_class: bool = False,
         device: str = "auto",
@@ -80,6 +84,7 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         self.rejection_rate = rejection_rate
         self.framing = framing
         self.turns = turns
+        self.fine_tune = fine_tune
         self.thumbnails = thumbnails
         self.one_class = one_class
         self.device = device
@@ -268,7 +273,8 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
             ```
         """
         fitted = read_classifier(Path(path), Runtime.choose(device, precision))
-        backbone = [source.name for source in fitted.sources] if fitted.sources[1:] else fitted.source.name
+        names = [source.name for source in fitted.sources if not is_adapted(source)]
+        backbone = names if names[1:] else names[0]
         classifier = cls(backbone, **fitted.choices.model_dump(), device=device, precision=precision)
         classifier._editor = Editor(fitted)
         return classifier

@@ -30,6 +30,8 @@ def overview(header: Header) -> Iterator[str]:
         yield f"These classes have only a description, so no photo given to one is unknown: {_listed(described_only)}."
     if header.unlabelled:
         yield f"It also learns from {counted(len(header.unlabelled), 'unlabelled photo')}; the estimate ignores them."
+    if choices.fine_tune:
+        yield "The estimate is that of the frozen backbone, since the fine-tuned one has seen every label."
     used = [f"{name} {weight:.2g}" for name, weight in header.weights.items() if weight >= 0.01]
     mix = f" ({', '.join(used)})" if len(header.weights) > 1 and used else ""
     yield f"Head: {choices.head}{mix}; framing: {header.framing}."

@@ -7,10 +7,11 @@ from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.experts.names import Names
 from fewsight.classifier.experts.probe import Probe
 from fewsight.classifier.experts.regions import Regions
-from fewsight.classifier.experts.whitened import Branches, Layout, Pooled, Texture
+from fewsight.classifier.experts.whitened import Branches, Extremes, Layout, Pooled, Texture
 from fewsight.config.schema import Part
 from fewsight.core.errors import UsageError, suggest
 from fewsight.heads import HEADS
+from fewsight.model.adapters import is_adapted
 from fewsight.model.encoders import Source
 from fewsight.model.network import needs_names
 
@@ -43,10 +44,21 @@ def text_reader(sources: Sequence[Source]) -> int | None:
 
 
 def _panel(sources: Sequence[Source]) -> list[Expert]:
-    experts: list[Expert] = [Probe(), Pooled(), Branches(sources[0].encoder.shape), Texture(), Layout()]
-    experts += [kind().on(number) for number in range(1, len(sources)) for kind in (Probe, Pooled, Texture, Layout)]
+    frozen, experts = sum(not is_adapted(source) for source in sources), list[Expert]()
+    for number, source in enumerate(sources):
+        own: list[Expert] = [Probe(), Pooled(), Texture(), Layout()]
+        if number == 0 or is_adapted(source):
+            own[2:2] = [Branches(source.encoder.shape), Extremes()]
+        for expert in own:
+            expert.weight /= frozen**0.5  # backbones often agree, so two are not twice the evidence
+            expert.weight_if_agreeing /= frozen**0.5
+            expert.stand_in = expert.name if is_adapted(source) else None
+            experts.append(expert.on(number))
+    paired = {expert.stand_in for expert in experts}
     for expert in experts:
-        expert.weight /= len(sources) ** 0.5  # backbones often agree, so two are not twice the evidence
+        if expert.prior_std and (expert.stand_in or expert.name in paired):  # the two share the prior of one
+            expert.weight, expert.prior_std = expert.weight / 2, expert.prior_std / 2**0.5
+            expert.weight_if_agreeing /= 2
     experts.append(Regions())  # matched only for the classes that those before it put first
     reader = text_reader(sources)
     return experts if reader is None else [*experts, Names(reader)]

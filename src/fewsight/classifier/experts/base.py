@@ -37,6 +37,8 @@ class Expert:
     """The number of the backbone whose features it reads."""
     weight: float = 1.0
     """Its weight when there are no photos to hold out, and the centre of the prior when there are."""
+    weight_if_agreeing: float = 0.0
+    """What it gains when there are none, as far as it finds the same photos alike as the pooled vector does."""
     prior_std: float | None = None
     """The prior's standard deviation; None if the scale of its scores is not known beforehand."""
     fits_one_framing: bool = True
@@ -45,6 +47,8 @@ class Expert:
     """It has ``adapt``, and so its embeddings are kept for unlabelled photos too."""
     learns_from_turns: bool = False
     """Its support gains mirrored and turned copies as further framings, if the user asked for them."""
+    stand_in: str | None = None
+    """If its backbone was tuned on the labels, no photo can test it. This names the expert that is tested for it."""
 
     def on(self, backbone: int) -> Self:
         """Move this expert from the first backbone to another."""
@@ -76,8 +80,11 @@ class Expert:
         """
         return self.fit(support, labels, len(places))
 
-    def adapt(self, state: State, shots: Tensor, unlabelled: Tensor, shares: Tensor) -> State:
-        """A state fitted on ``shots`` [N], once each ``unlabelled`` [U, V, *F] joins by its ``shares`` [U, N]."""
+    def adapt(self, state: State, shots: Tensor, unlabelled: Tensor, shares: Tensor, kept: float) -> State:
+        """A state fitted on ``shots`` [N], once each ``unlabelled`` [U, V, *F] joins by its ``shares`` [U, N].
+
+        The share ``kept`` of each score still comes from the labelled photos alone.
+        """
         raise NotImplementedError
 
     def score(self, state: State, queries: Tensor, lead: Tensor) -> Tensor:

@@ -41,11 +41,10 @@ class _Whitened(Expert):
         means[changed] = _whiten(state, sums[changed])
         return state | {"means": means}
 
-    def adapt(self, state: State, shots: Tensor, unlabelled: Tensor, shares: Tensor) -> State:
+    def adapt(self, state: State, shots: Tensor, unlabelled: Tensor, shares: Tensor, kept: float) -> State:
         vectors = _whiten(state, unit(unlabelled.float()).mean(1) - state["centre"])
-        means = (shots[:, None] * state["means"] + shares.T @ vectors) / (shots + shares.sum(0))[:, None]
-        # Only half normalised: a unit mean of many photos is nearer to every query than one of few.
-        return state | {"means": means / means.norm(dim=1, keepdim=True).clamp_min(1e-12).sqrt()}
+        means = unit(shots[:, None] * state["means"] + shares.T @ vectors)
+        return state | {"means": means.lerp(state["means"], kept)}
 
     def score(self, state: State, queries: Tensor, lead: Tensor) -> Tensor:
         return _whiten(state, unit(queries) - state["centre"]) @ state["means"].T
@@ -77,11 +76,21 @@ class Branches(_Whitened):
         return unit(self.mlcn.pooled_branches(features)).flatten(1)
 
 
+class Extremes(_Whitened):
+    """Each channel's highest and lowest value anywhere in the photo, which keep a small detail that a mean loses."""
+
+    name = reads = "extremes"
+    weight, weight_if_agreeing = 0.0, 4.0
+
+    def embed(self, features: Features) -> Tensor:
+        return unit(torch.cat([features.grid.amax((2, 3)), features.grid.amin((2, 3))], dim=1))
+
+
 class Texture(_Whitened):
     """The mean of an earlier layer."""
 
     name = reads = "texture"
-    weight, ridge = 0.0, 0.1
+    weight, weight_if_agreeing, ridge = 0.0, 3.0, 0.1
 
     def embed(self, features: Features) -> Tensor:
         return unit(_earlier(features).mean((2, 3)))
