@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,7 @@ def transformer(tmp_path_factory):
     """The file of a classifier on a tiny DINOv2, with the default head, and its trace: that takes most of the time."""
     folder = tmp_path_factory.mktemp("transformer")
     save_network(folder)
-    fit(folder, "auto").save(folder / "a.fewsight")
+    fit(f"{folder}:48px", "auto").save(folder / "a.fewsight")
     fitted = read_classifier(folder / "a.fewsight", Runtime.choose("cpu", "float32"))
     return folder / "a.fewsight", trace(WholeClassifier(fitted))
 
@@ -107,14 +108,20 @@ def test_predict_gives_the_same_rows_from_both_files(capsys, traced, photos, tmp
     assert list(map(json.loads, theirs)) == [pytest.approx(json.loads(row), abs=0.01) for row in ours]
 
 
-def test_the_rejection_rate_goes_into_the_file(capsys, traced, tmp_path, monkeypatch):
-    wholes = []
-    monkeypatch.setattr("fewsight.export.export._require_exportable", wholes.append)
-    # The shared trace has the fitted rate, and the check sees that.
-    refused = command(capsys, "export", traced, "--out", tmp_path / "a.onnx", "--rejection-rate", 0)
-    assert refused.status == 1 and "flag other photos" in refused.err
-    assert wholes[0].metadata().threshold is None
+def test_the_rejection_rate_goes_into_the_graph(capsys, transformer, tmp_path, monkeypatch):
+    (file, graph), wholes = transformer, []
+    monkeypatch.setattr("fewsight.export.export.trace", lambda whole: wholes.append(whole) or graph)
+    command(capsys, "export", file, "--out", tmp_path / "a.onnx", "--rejection-rate", 0)
+    assert graph.metadata.threshold and wholes[0].metadata().threshold is None
     assert not wholes[0](torch.from_numpy(pattern(99, 0))[None])[1].any()
+
+
+def test_nothing_is_written_if_the_flag_would_differ(capsys, transformer, tmp_path, monkeypatch):
+    file, graph = transformer[0], deepcopy(transformer[1])
+    next(node for node in graph.model.graph.node if "unknown" in node.output).op_type = "Less"
+    monkeypatch.setattr("fewsight.export.export.trace", lambda whole: graph)
+    assert "flag other photos" in command(capsys, "export", file, "--out", tmp_path / "a.onnx").err
+    assert not list(tmp_path.iterdir())
 
 
 def test_int8_stays_near_float32_and_ignores_the_rest_of_the_batch(traced, tmp_path):
@@ -123,6 +130,7 @@ def test_int8_stays_near_float32_and_ignores_the_rest_of_the_batch(traced, tmp_p
     model = onnx.load(tmp_path / "a.onnx")
     onnx.checker.check_model(model, full_check=True)
     assert sum(node.op_type == "MatMulInteger" for node in model.graph.node) == 16  # four in each block
+    assert not any(node.op_type == "Resize" for node in model.graph.node)  # of the positions, for 48 px
     assert [output.name for output in model.graph.output] == ["probabilities", "unknown"]
 
     alone = np.array([answer.probabilities for answer in ExportedClassifier.load(tmp_path / "a.onnx").classify(images)])

@@ -24,6 +24,7 @@ _FEWEST_IN_BACKBONE, _FEWEST_IN_HEAD = 2**12, 2**16  # values of a constant that
 
 def quantise(model: ModelProto, features: Sequence[str], pictures: Sequence[np.ndarray]) -> ModelProto:
     """A copy in 8 bits, calibrated on uint8 ``pictures`` [H, W, 3]. The backbones end at the values ``features``."""
+    model = _with_positions_resized(model, pictures[0])
     backbone = _leading_to(model.graph, features)
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     layers = {node.output[0]: node for node in backbone if _is_linear(node, constants)}
@@ -41,18 +42,44 @@ def quantise(model: ModelProto, features: Sequence[str], pictures: Sequence[np.n
             builder.keep(node)
     builder.store_small(backbone)
 
-    result = deepcopy(model)
     for part in ("node", "initializer", "value_info"):
-        result.graph.ClearField(part)
-    result.graph.node.extend(builder.nodes)
-    result.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in builder.constants.items())
-    return result
+        model.graph.ClearField(part)
+    model.graph.node.extend(builder.nodes)
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in builder.constants.items())
+    return model
 
 
-def _leading_to(graph: GraphProto, values: Iterable[str]) -> list[NodeProto]:
+def _with_positions_resized(model: ModelProto, picture: np.ndarray) -> ModelProto:
+    """A copy that holds each resized constant as such. DINOv2 has positions for five times the patches that it sees."""
+    model = deepcopy(model)
+    graph, fixed, resized = model.graph, {"", *(tensor.name for tensor in model.graph.initializer)}, []
+    for node in graph.node:
+        if fixed.issuperset(node.input):
+            fixed.update(node.output)
+            resized += node.output if node.op_type == "Resize" else []
+    if resized:
+        values = _tapping(model, resized).run(resized, {"image": picture[None]})
+        graph.initializer.extend(map(numpy_helper.from_array, values, resized))
+        spent = {node.output[0] for node in _leading_to(graph, resized)}
+        spent -= {node.output[0] for node in _leading_to(graph, [out.name for out in graph.output], resized)}
+        for place in reversed(range(len(graph.node))):
+            if graph.node[place].output[0] in spent:
+                del graph.node[place]
+    return model
+
+
+def _tapping(model: ModelProto, values: Iterable[str]) -> Any:
+    """A session that can also give these values from inside the graph."""
+    tapped, outputs = deepcopy(model), {output.name for output in model.graph.output}
+    tapped.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in values if name not in outputs)
+    return open_session(tapped.SerializeToString())
+
+
+def _leading_to(graph: GraphProto, values: Iterable[str], known: Sequence[str] = ()) -> list[NodeProto]:
+    """The nodes that it takes to compute ``values``, if those that are ``known`` need none."""
     needed, nodes = set(values), []
     for node in reversed(graph.node):
-        if needed.intersection(node.output):
+        if needed.intersection(node.output).difference(known):
             needed.update(node.input)
             nodes.append(node)
     return nodes
@@ -67,9 +94,8 @@ def _sample(model: ModelProto, values: set[str], pictures: Sequence[np.ndarray])
     """Some tokens [T, K] of each of these values. The first of a photo, often its class token, is always taken."""
     if not values:
         return {}
-    tapped, names, random = deepcopy(model), sorted(values), np.random.default_rng(0)
-    tapped.graph.output.extend(map(helper.make_empty_tensor_value_info, values - {o.name for o in model.graph.output}))
-    session, samples = open_session(tapped.SerializeToString()), defaultdict(list)
+    names, random = sorted(values), np.random.default_rng(0)
+    session, samples = _tapping(model, names), defaultdict(list)
     with track("Calibrating", len(pictures)) as advance:
         for picture in pictures:
             for name, value in zip(names, session.run(names, {"image": picture[None]}), strict=True):
