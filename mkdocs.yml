@@ -84,6 +84,7 @@ nav:
       - results/qpn.md
       - results/methods.md
       - results/classifier.md
+      - results/deployment.md
       - performance.md
   - Reference:
       - commands.md
