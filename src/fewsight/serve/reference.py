@@ -34,7 +34,9 @@ _ADDRESS = "http://127.0.0.1:8000"
 def documented(path: str, curl: str = "", *statuses: int, gives: str | None = None) -> dict[str, Any]:
     """A route's options: an example with these words for curl, its refusals, and the media type that it ``gives``."""
     source = " ".join(filter(None, ["curl", curl, f"'{_ADDRESS}{path}'"]))
-    responses = refusals(*statuses) | ({200: {"content": {gives: {}}}} if gives else {})
+    responses = refusals(*statuses)
+    if gives:
+        responses[200] = {"content": {gives: {}}}
     return {"responses": responses, "openapi_extra": {"x-codeSamples": [{"lang": "sh", "source": source}]}}
 
 

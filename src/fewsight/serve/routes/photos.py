@@ -47,8 +47,8 @@ def routes(service: EditingService) -> APIRouter:
             raise Refusal(422, "Give one of labels for each of the files, and no label or class_id beside them.")
 
         def plan(now: Snapshot) -> Plan:
-            classes = [destination(now, own, class_id) for own in labels or [label] * len(photos)]
-            return _adding(now, photos, classes, skip_unreadable)
+            classes = [destination(now, own) for own in labels or ()]
+            return _adding(now, photos, classes or [destination(now, label, class_id)] * len(photos), skip_unreadable)
 
         return await service.edit(key, plan, continuing)
 
