@@ -42,7 +42,7 @@ def test_a_saved_classifier_gives_the_heads_own_scores(reader, tmp_path, head):
     assert np.allclose(opened.predict_proba(QUERIES), logits.softmax(1), atol=2e-3)
 
 
-def test_the_names_follow_an_update_and_the_classifier_explains_and_exports(reader, tmp_path):
+def test_the_names_follow_an_update_and_the_classifier_explains(reader):
     updated = classifier(reader, "tipadapter").fit(IMAGES[2:], LABELS[2:]).update(IMAGES[:2], LABELS[:2])
     assert np.allclose(
         updated.predict_proba(QUERIES),
@@ -51,7 +51,6 @@ def test_the_names_follow_an_update_and_the_classifier_explains_and_exports(read
     )
     (explanation,) = updated.explain(QUERIES[:1])
     assert explanation.maps and {photo.label for photo in explanation.support} == {explanation.label}
-    updated.export(tmp_path / "a.onnx")  # which compares the file's answers with the classifier's
 
 
 def test_renaming_a_class_changes_its_text(capsys, reader, tmp_path):

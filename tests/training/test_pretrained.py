@@ -18,7 +18,6 @@ from tests.helpers.runs import crash, history, interrupt_at, same_run
 
 SHORT = {"train.steps": 4, "train.ways": 3, "train.shots": 1, "train.queries": 2, "data.image_size": 32}
 SHORT |= {"train.validate_every": 2, "train.validation_episodes": 4, "train.checkpoint_every": 2}
-PIXELS = torch.randint(256, (2, 32, 32, 3), generator=torch.Generator().manual_seed(0))
 
 
 @pytest.fixture(scope="module")
@@ -106,10 +105,16 @@ def test_a_run_on_a_hub_model_keeps_its_revision_and_not_its_weights(train, hub,
     recipe = MODEL_FORMAT.read_header(run / "model.safetensors").run.recipe
     assert (recipe.backbone.revision, recipe.data.std, recipe.augment.flip) == ("abc", (0.25,) * 3, False)
     assert all("adapter" in name for name in load_file(run / "model.safetensors"))
-    source = encoders.open_source(run)
-    files = source.with_files().files
+    images, labels = samples(range(3), [0])
+    classifier = FewShotClassifier(run, head="protonet").fit(images, labels)
+    classifier.save(run / "a.fewsight", embed_backbone=True)
     monkeypatch.setattr(encoders, "hub_folder", lambda *_: pytest.fail("asked the hub"))
-    assert torch.equal(encoders.reopen_source("run", None, files).encoder(PIXELS).grid, source.encoder(PIXELS).grid)
+    assert (FewShotClassifier.load(run / "a.fewsight").transform(images) == classifier.transform(images)).all()
+
+
+def test_a_size_in_the_name_is_not_overruled_in_silence(train, hub):
+    with pytest.raises(FewsightError, match="it is 32, but hf:someone/tiny:48px names another size"):
+        train("run", backbone__name=f"{hub}:48px")
 
 
 def test_a_run_starts_from_one_that_trained_less_of_the_same_network(train, hub):
@@ -125,6 +130,7 @@ def test_a_run_starts_from_one_that_trained_less_of_the_same_network(train, hub)
     ("changes", "message"),
     [
         ({"backbone__tuned_blocks": 5}, "has 4 blocks, not 5"),
+        ({"backbone__name": "someone/tiny"}, "write hf:someone/tiny"),
         ({"backbone__width": 8}, r"backbone\.width: there is no such key"),
         ({"backbone__revision": "sha256:0"}, "no longer holds the model"),
         ({"data__image_size": 4}, "cannot take 4 px"),

@@ -66,18 +66,17 @@ class Adapted(Pretrained):
         return FeatureShape(channels, *(math.ceil(side / self.settings.pool) for side in sides))
 
     def forward(self, pixels: Tensor) -> Features:
-        return self.adapt(self.unadapted(pixels))
+        return self.adapt(self.pool_maps(self.network(pixels)))
 
-    def unadapted(self, pixels: Tensor) -> Features:
-        """The network's own features, with pooled maps. Without tuned blocks, training never changes them."""
-        features = self.network(pixels)
+    def pool_maps(self, features: Features) -> Features:
+        """The network's own ``features``, with smaller maps. Without tuned blocks, training never changes these."""
         if self.settings.pool == 1:
             return features
         maps = (F.avg_pool2d(each, self.settings.pool, ceil_mode=True) for each in (features.grid, features.earlier))
         return Features(features.pooled, *maps)
 
     def adapt(self, features: Features) -> Features:
-        """From what ``unadapted`` gives to what the head reads."""
+        """From what ``pool_maps`` gives to what the head reads."""
         pooled = self.pooled_adapter(features.pooled)
         grid = self.grid_adapter(features.grid.movedim(1, 3)).movedim(3, 1)
         if self.settings.pooled_weight:

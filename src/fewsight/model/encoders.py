@@ -82,10 +82,11 @@ class Source:
 
     def with_files(self) -> "Source":
         """The same backbone with its files at hand, so that it can be reopened with no network."""
-        if self.card and self.trained and is_pretrained(part := self.card.run.recipe.backbone):
-            files = self.trained.backbone_files or _image_files(_hub_folder(part.name, adapted_settings(part).revision))
+        card, model = self.card, self.trained
+        if card and model and is_pretrained(part := card.run.recipe.backbone) and not model.backbone_files:
+            files = _image_files(_hub_folder(part.name, adapted_settings(part).revision))
             with TemporaryDirectory() as folder:
-                write_model(file := Path(folder, MODEL_FILE), self.card, self.trained.state_dict(), {}, files)
+                write_model(file := Path(folder, MODEL_FILE), card, model.state_dict(), {}, files)
                 return replace(self, files={MODEL_FILE: file.read_bytes()})
         return self if self.files else replace(self, files=_image_files(_hub_folder(self.name, self.revision)))
 

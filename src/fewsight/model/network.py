@@ -141,6 +141,9 @@ def _complete_backbone(recipe: Recipe) -> Part:
     part = recipe.backbone
     if is_pretrained(part):
         return Part(name=part.name, **adapted_settings(part).model_dump(mode="json"))
+    if "/" in part.name and part.name not in BACKBONES.complete():
+        problem = f"{part.name} is no folder with a model.safetensors. For a model on the hub, write hf:{part.name}."
+        raise SettingError("backbone.name", problem)
     backbone_class, settings = _resolve(BACKBONES, part, "backbone")
     # A built-in backbone needs no memory to tell its shape, but a user's is run, and may not work without values.
     with torch.device("meta") if issubclass(backbone_class, Blocks) else torch.random.fork_rng([]):

@@ -40,13 +40,17 @@ def pin_backbone(recipe: Recipe, earlier: Recipe | None = None) -> Recipe:
     if earlier and earlier.backbone.name == name and not settings.revision:
         settings = settings.model_copy(update={"revision": adapted_settings(earlier.backbone).revision})
     source = _open(name, settings.revision, {})
+    own = source.encoder.preprocessing
+    data = Data(**own.model_dump() | recipe.data.model_dump(exclude_unset=True))
+    if name.endswith(f":{own.image_size}px") and data.image_size != own.image_size:
+        raise SettingError("data.image_size", f"it is {data.image_size}, but {name} names another size.")
     pinned = {
         # The prefix tells a folder from a registered name once the folder is gone.
         "backbone": Part(
             name=name if name.startswith(_LIBRARIES) else f"hf:{name}",
             **settings.model_dump() | {"revision": _revision(source)},
         ),
-        "data": Data(**source.encoder.preprocessing.model_dump() | recipe.data.model_dump(exclude_unset=True)),
+        "data": data,
         "augment": recipe.augment if recipe.augment.model_fields_set or settings.tuned_blocks else NO_AUGMENTATION,
     }
     return recipe.model_copy(update=pinned)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fewsight.backbones.adapted import Adapted
+from fewsight.backbones.encoder import Encoder
 from fewsight.config.schema import Recipe
 from fewsight.config.stages import stage_augment, usable_stages
 from fewsight.core.errors import FewsightError
@@ -84,11 +85,11 @@ def _why_pixels_are_needed(model: FewShotModel, recipe: Recipe) -> str | None:
 
 @torch.no_grad()
 def _recall(model: FewShotModel, backbone: Adapted, images: ImageSet) -> FrozenFeatures:
-    encoder, count = model.encoder, len(images.pixels)
+    encoder, count = Encoder(backbone.network, model.encoder.preprocessing), len(images.pixels)
+    encoder.run_on(model.encoder.runtime)
 
     def parts(index: Tensor) -> list[Tensor]:
-        with encoder.runtime.autocast(), full_float32(model.device):
-            features = backbone.unadapted(encoder.normalise(images.take(index)))
+        features = backbone.pool_maps(encoder.run(encoder.normalise(images.take(index))))
         assert features.earlier is not None
         return [part.movedim(1, -1) for part in (features.pooled, features.grid, features.earlier)]
 

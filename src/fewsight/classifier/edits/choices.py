@@ -23,6 +23,7 @@ class EmbedBackbone:
     """Put the backbones from the hub into the file, which then opens with no network."""
 
     def apply(self, draft: Draft) -> tuple[Draft, str]:
-        if all(source.files for source in draft.sources):
+        sources = tuple(source.with_files() for source in draft.sources)
+        if all(new is old for new, old in zip(sources, draft.sources, strict=True)):
             return draft, ""
-        return replace(draft, sources=tuple(source.with_files() for source in draft.sources)), "embed the backbone"
+        return replace(draft, sources=sources), "embed the backbone"
