@@ -83,6 +83,7 @@ nav:
       - results/mlcn.md
       - results/qpn.md
       - results/methods.md
+      - results/pretrained-heads.md
       - results/classifier.md
       - results/deployment.md
       - performance.md
