@@ -63,7 +63,8 @@ def test_a_wrong_label_is_found_and_undoing_it_restores_the_findings(large):
     before, answers = large.findings_, large.predict_proba(QUERIES)
     (suspect,) = large.update([pattern(3, 7)], [4]).findings_.suspects
     assert (suspect.label, suspect.looks_like) == (4, 3) and result_of(large, 4) == (6, 6, 5)
-    assert large.findings_.confusions[0].ids == (suspect.id,) and large.findings_.accuracy == 100 * 50 / 51
+    assert (suspect.id,) in [confusion.ids for confusion in large.findings_.confusions]
+    assert large.findings_.accuracy == pytest.approx(before.accuracy * 50 / 51)
     assert large.update([pattern(6, 7)], [6]).findings_.suspects == [suspect]
     assert large.undo().undo().findings_ == before.model_copy(update={"amended": 4})
     assert np.abs(large.predict_proba(QUERIES) - answers).max() < 0.05

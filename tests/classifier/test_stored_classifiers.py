@@ -41,6 +41,17 @@ def test_so_does_one_whose_classes_changed_their_order_in_a_rename(file):
     check_answers_and_update(file)
 
 
+@stored("everything.fewsight")
+def test_so_does_one_with_several_backbones_words_a_heap_turns_and_an_adapter(file):
+    classifier = FewShotClassifier.load(file, precision="float32")
+    assert classifier.classes_.tolist() == expected(file, "classes")
+    assert np.allclose(classifier.predict_proba(QUERIES), expected(file, file.stem), atol=5e-3)
+    fitted = classifier.update(*samples([20], [7]))._fitted
+    assert [source.name for source in fitted.sources] == ["dinov2", "siglip", "dinov2 (fine-tuned)"]
+    assert fitted.descriptions == {21: "a hex nut", 22: "a rusty bolt"} and len(fitted.unlabelled.entries) == 2
+    assert "names" in fitted.weights and fitted.gallery.tensors["pooled-3-turned"].shape == (5, 3, 16)
+
+
 @stored("thumbnails.fewsight")
 def test_stored_thumbnails_are_shown(file):
     (explanation,) = FewShotClassifier.load(file).explain(QUERIES[:1])
