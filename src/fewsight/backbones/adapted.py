@@ -1,6 +1,7 @@
 """A pretrained network as a recipe trains it: frozen but for its last blocks, with an adapter behind it."""
 
 import math
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -72,8 +73,10 @@ class Adapted(Pretrained):
         """The network's own ``features``, with smaller maps. Without tuned blocks, training never changes these."""
         if self.settings.pool == 1:
             return features
-        maps = (F.avg_pool2d(each, self.settings.pool, ceil_mode=True) for each in (features.grid, features.earlier))
-        return Features(features.pooled, *maps)
+        pool = partial(F.avg_pool2d, kernel_size=self.settings.pool, ceil_mode=True)
+        return Features(
+            features.pooled, pool(features.grid), None if features.earlier is None else pool(features.earlier)
+        )
 
     def adapt(self, features: Features) -> Features:
         """From what ``pool_maps`` gives to what the head reads."""
