@@ -19,6 +19,7 @@ from fewsight.classifier.folds import HeldOut, assign_folds
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.gathering import gather_findings
 from fewsight.classifier.likeness import duplicate_groups
+from fewsight.classifier.novelty.class_fit import with_classes_moved
 from fewsight.classifier.panel import ask_experts
 from fewsight.classifier.self_training import self_train
 from fewsight.heads import State
@@ -34,6 +35,8 @@ def amend(draft: Draft, experts: list[Expert], previous: Fitted) -> Fitted | Non
     amended = previous.findings.amended + len(had ^ has)
     small = len(had) > ALWAYS_IN_FULL and amended <= MOST_AMENDED * len(had)
     if not (small and 0 < len(experts) == len(previous.experts) and draft.descriptions == previous.descriptions):
+        return None
+    if draft.negatives.entries != previous.negatives.entries:
         return None
 
     touched, labels = {entry.label for entry in had ^ has}, gallery.labels
@@ -73,6 +76,7 @@ def amend(draft: Draft, experts: list[Expert], previous: Fitted) -> Fitted | Non
         **vars(draft),
         experts=experts,
         states=states,
+        unknown=with_classes_moved(previous.unknown, places),
         copy_links=None if previous.copy_links is None else links,
         findings=with_earlier_results(found, previous.findings, had - has).model_copy(update={"amended": amended}),
     )

@@ -8,30 +8,32 @@ from threading import RLock
 from typing import Self
 
 from fewsight.classifier.copies import with_sketches
-from fewsight.classifier.edits import AddPhotos, AddUnlabelled, Describe, Edit
+from fewsight.classifier.edits import AddNegatives, AddPhotos, AddUnlabelled, Describe, Edit
 from fewsight.classifier.edits.wording import describe_placing
 from fewsight.classifier.errors import Conflict, NotSaved
 from fewsight.classifier.experts import experts_for, reads_names
 from fewsight.classifier.file import fingerprint, locked, read_classifier, read_classifier_or_draft, write_classifier
 from fewsight.classifier.fine_tuning import with_tuned_backbone
 from fewsight.classifier.fitted import Choices, Draft, Fitted
-from fewsight.classifier.fitting import check_draft, check_labels, refit
+from fewsight.classifier.fitting import check_draft, check_labels, check_one_class, refit
 from fewsight.classifier.history import Change, forget_change, recall_change, remember_change
 from fewsight.classifier.labels import resolve_labels
 from fewsight.classifier.snapshot import History, Snapshot
 from fewsight.classifier.turns import check_turns
-from fewsight.core.errors import FewsightError, printable
+from fewsight.core.errors import FewsightError, UsageError, printable
 from fewsight.model.encoders import open_source
 from fewsight.runtime.device import Runtime
 from fewsight.runtime.progress import log
 
 _MOST_UNDOS = 50
-_NO_DESCRIPTIONS, _NO_UNLABELLED = Describe(), AddUnlabelled()
+_NO_DESCRIPTIONS, _NO_UNLABELLED, _NO_NEGATIVES = Describe(), AddUnlabelled(), AddNegatives()
 _IN_MEMORY = RLock()  # for classifiers that have no file to lock; a lock of their own could not be pickled
 
 
 def empty_draft(backbones: Sequence[str], choices: Choices, runtime: Runtime) -> Draft:
     check_turns(choices)
+    if choices.one_class and (choices.head != "auto" or choices.framing == "centre"):
+        raise UsageError("A one-class classifier compares the patches of whole photos, so it takes no head or framing.")
     sources = tuple(map(open_source, backbones))
     for source in sources:
         source.run_classifier_on(runtime)
@@ -47,16 +49,21 @@ def fit_classifier(
     runtime: Runtime,
     describe: Describe = _NO_DESCRIPTIONS,
     unlabelled: AddUnlabelled = _NO_UNLABELLED,
+    negatives: AddNegatives = _NO_NEGATIVES,
 ) -> Fitted:
     """A new classifier: an empty one, and its first edits."""
     labels = resolve_labels(photos.labels, [])
-    check_labels(labels, resolve_labels([label for label, _ in describe.descriptions], set(labels)))
+    if choices.one_class:
+        check_one_class(labels, len(labels) + len(negatives.photos))
+    else:
+        check_labels(labels, resolve_labels([label for label, _ in describe.descriptions], set(labels)))
     draft = empty = empty_draft(backbones, choices, runtime)
     describe.check(empty)
     unlabelled.check(empty)
+    negatives.check(empty)
     if choices.fine_tune:
         draft = with_tuned_backbone(empty, photos.photos, labels, photos.skip_unreadable)
-    for edit in (photos, describe, unlabelled):
+    for edit in (photos, describe, unlabelled, negatives):
         draft, _ = edit.apply(draft)
     check_draft(draft)  # unreadable photos may have been skipped
     fitted = Snapshot.first(refit(draft, empty)).fitted
@@ -182,7 +189,7 @@ class Editor:
             old = now.classifier.as_draft()
             if [source.name for source in old.sources] == list(backbones):
                 return now
-            if old.gallery.entries or old.unlabelled.entries:
+            if old.gallery.entries or old.unlabelled.entries or old.negatives.entries:
                 raise Conflict(
                     "The backbone can be changed only while there are no photos, since the classifier does not keep "
                     "the images. Start a new classifier, and add them there."

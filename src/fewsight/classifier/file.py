@@ -1,6 +1,7 @@
 """The ``.fewsight`` file. docs/classifier-file.md describes it."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,12 +43,14 @@ Groups = dict[str, dict[str, Tensor]]
 
 
 def header_of(fitted: Fitted) -> Header:
+    threshold = fitted.threshold(fitted.choices.rejection_rate)
     return Header(
         **dict(_draft_header(fitted)),
         framing=fitted.framing,
         weights=fitted.weights,
         findings=fitted.findings,
         untrained=fitted.untrained,
+        threshold=threshold if math.isfinite(threshold) else None,
     )
 
 
@@ -97,6 +100,7 @@ def write_classifier(path: Path, draft: Draft) -> None:
     """A classifier if the draft is fitted, and else a draft."""
     check_destination(path)
     groups = gallery_groups(draft.gallery) | {"unlabelled": draft.unlabelled.tensors}
+    groups["negatives"] = draft.negatives.tensors
     for number, source in enumerate(draft.sources):
         groups[of_backbone("backbone", number)] = {
             name: torch.from_numpy(np.frombuffer(content, np.uint8).copy()) for name, content in source.files.items()
@@ -104,7 +108,7 @@ def write_classifier(path: Path, draft: Draft) -> None:
     if draft.text_vectors:
         groups["text"] = {"vectors": torch.stack(list(draft.text_vectors.values()))}
     if isinstance(draft, Fitted):
-        groups["unknown"] = {"familiarities": draft.familiarities}
+        groups["unknown"] = {"familiarities": draft.familiarities, **draft.unknown}
         groups["copies"] = {} if draft.copy_links is None else {"links": draft.copy_links}
         groups |= {f"expert.{name}": state for name, state in draft.states.items()}
         CLASSIFIER_FORMAT.write(path, header_of(draft), ungrouped(groups))
@@ -125,6 +129,7 @@ def read_classifier(path: Path, runtime: Runtime, opened: Sequence[Source] = ())
         familiarities=groups["unknown"]["familiarities"],
         copy_links=groups.get("copies", {}).get("links"),
         findings=header.findings,
+        unknown={name: value for name, value in groups["unknown"].items() if name != "familiarities"},
     )
     fitted.warn_if_untrained()
     return fitted
@@ -174,7 +179,8 @@ def _draft_header(draft: Draft) -> DraftHeader:
         ),
         descriptions=tuple((to_json(label), text) for label, text in draft.descriptions.items()),
         prompts=tuple(draft.text_vectors),
-        unlabelled=tuple((entry.name, entry.id) for entry in draft.unlabelled.entries),
+        unlabelled=draft.unlabelled.names_and_ids,
+        negatives=draft.negatives.names_and_ids,
     )
 
 
@@ -182,7 +188,6 @@ def _draft(path: Path, header: DraftHeader, groups: Groups, runtime: Runtime, op
     sources: list[Source] = []
     for number, stored in enumerate(header.backbones):
         sources.append(_source(path, stored, groups.get(of_backbone("backbone", number), {}), runtime, opened, sources))
-    unlabelled = [SupportPhoto(name, None, digest) for name, digest in header.unlabelled]
     return Draft(
         sources=tuple(sources),
         choices=header.choices,
@@ -191,7 +196,8 @@ def _draft(path: Path, header: DraftHeader, groups: Groups, runtime: Runtime, op
         pixel_rule=header.pixel_rule,
         descriptions=dict(header.descriptions),
         text_vectors=dict(zip(header.prompts, groups.get("text", {}).get("vectors", []), strict=True)),
-        unlabelled=Gallery(unlabelled, groups.get("unlabelled", {})),
+        unlabelled=without_labels(header.unlabelled, groups.get("unlabelled", {})),
+        negatives=without_labels(header.negatives, groups.get("negatives", {})),
     )
 
 
@@ -226,6 +232,10 @@ def gallery_groups(gallery: Gallery) -> Groups:
     """The tensors that hold a gallery in a file."""
     ids = [entry.id for entry in gallery.entries]
     return {"photos": gallery.tensors, "thumbnails": packed(gallery.thumbnails, ids)}
+
+
+def without_labels(photos: Sequence[tuple[str, str]], tensors: dict[str, Tensor]) -> Gallery:
+    return Gallery([SupportPhoto(name, None, digest) for name, digest in photos], tensors)
 
 
 def gallery_from(photos: list[tuple[str, Any, str]], groups: Groups) -> Gallery:

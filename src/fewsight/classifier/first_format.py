@@ -14,6 +14,7 @@ _TYPES = {
     f"photos/{SKETCH}": {"uint8"},
     "photos/": {"float16"},
     "thumbnails/lengths": {"int64"},
+    "unknown/rows": {"int64"},
     "unknown/": {"float32"},
     "expert.regions/photos": {"int64"},
     "expert.head/": {"float16", "float32", "float64", "int64", "uint8", "bool"},

@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 
 from fewsight.accel import reusing_memory
 from fewsight.classifier.cache import Embed, cached, source_identity
-from fewsight.classifier.experts import Expert, reads_names, text_reader
+from fewsight.classifier.experts import Expert, experts_for, reads_names, text_reader
 from fewsight.classifier.experts.base import POOLED, of_backbone
 from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.findings import Findings
@@ -22,7 +22,9 @@ from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.header import Choices, untrained_caution
 from fewsight.classifier.inputs import Photo, squares_of
 from fewsight.classifier.labels import sorted_classes
-from fewsight.classifier.likeness import familiarity, rejection_threshold
+from fewsight.classifier.likeness import rejection_threshold
+from fewsight.classifier.novelty import NOVELTIES, Detector, KnownPhotos
+from fewsight.classifier.novelty.one_class import NewPatches, patch_readers
 from fewsight.classifier.panel import Embeddings, ask_experts, embed
 from fewsight.classifier.prediction import Prediction
 from fewsight.classifier.prompts import ZeroShot, prompt_for
@@ -33,7 +35,6 @@ from fewsight.heads import State
 from fewsight.model.adapters import is_adapted
 from fewsight.model.encoders import Source
 from fewsight.model.untrained import Untrained, untrained_part
-from fewsight.ops.vectors import unit
 from fewsight.runtime.cache import short_digest
 from fewsight.runtime.progress import log, track
 
@@ -45,12 +46,13 @@ class Draft:
     """All that a fit starts from.
 
     Attributes:
-        sources: The backbones. The first also tells copies and unknown photos.
+        sources: The backbones. The first also tells copies.
         empty_classes: They have a name, and wait for photos.
         pixel_rule: How every photo, labelled or new, is decoded.
         descriptions: The user's words for some of the classes, by label.
         text_vectors: The vector [C] of each of the ``prompts``, as far as the last fit had them.
         unlabelled: Photos to learn from, whose label is None.
+        negatives: Photos that belong to no class, whose label is None. Photos like them are flagged unknown.
     """
 
     sources: tuple[Source, ...]
@@ -61,6 +63,7 @@ class Draft:
     descriptions: Mapping[Any, str] = field(default_factory=dict)
     text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
     unlabelled: Gallery = field(default_factory=Gallery)
+    negatives: Gallery = field(default_factory=Gallery)
 
     @property
     def source(self) -> Source:
@@ -69,7 +72,24 @@ class Draft:
     @property
     def text_reader(self) -> int | None:
         """The number of the backbone that reads the classes' names; None if they are not read."""
-        return text_reader(self.sources) if reads_names(self.choices.head) else None
+        return text_reader(self.sources) if reads_names(self.choices.head) and not self.choices.one_class else None
+
+    @property
+    def can_be_fitted(self) -> bool:
+        """Whether it has two classes; or with one class, two different photos."""
+        if self.choices.one_class:
+            return len({entry.id for entry in self.gallery.entries}) > 1
+        return len(self.classes) > 1
+
+    def embedders(self) -> list[Expert]:
+        """The experts whose embeddings of a labelled photo are kept."""
+        if self.choices.one_class:
+            return patch_readers(len(self.sources))
+        return experts_for(self.choices.head, self.sources)
+
+    def known_photos(self, view: int, states: dict[str, State]) -> KnownPhotos:
+        backbones = sum(not is_adapted(source) for source in self.sources)  # a fine-tuned one has seen every photo
+        return KnownPhotos(self.gallery, self.negatives, self.choices.one_class, backbones, view, states)
 
     @property
     def described_only(self) -> list[Any]:
@@ -129,7 +149,8 @@ class Draft:
 class Fitted(Draft):
     """New photos are seen in ``framing``. ``weights`` and ``states`` are by expert.
 
-    ``familiarities`` are those of the distinct labelled photos, each held out, from which any rejection rate follows.
+    ``familiarities`` are the cosines of the distinct labelled photos with their nearest others. Any rejection rate
+    follows from them, unless there is a calibration of the detector in ``unknown``.
     ``copy_links`` [n, 2] spare the next fit a search for copies in the classes that have not changed.
     """
 
@@ -140,6 +161,7 @@ class Fitted(Draft):
     familiarities: Tensor
     copy_links: Tensor | None
     findings: Findings
+    unknown: State = field(default_factory=dict)
 
     @property
     def calibrated(self) -> bool:
@@ -173,9 +195,9 @@ class Fitted(Draft):
         return [places[label] for label in self.classes]
 
     @cached_property
-    def known(self) -> Tensor:
-        """The labelled photos' unit pooled vectors [n, C]."""
-        return unit(self.gallery.tensors[POOLED][:, self.view].float())
+    def detector(self) -> Detector | None:
+        """What tells unknown photos; None if there is no labelled photo to compare them with."""
+        return self.known_photos(self.view, self.states).detector(self.unknown) if self.gallery.entries else None
 
     @cached_property
     def zero_shot(self) -> ZeroShot | None:
@@ -194,6 +216,11 @@ class Fitted(Draft):
         """The experts that have a say in the answer or in the shortlist."""
         return [expert for expert in self.experts if self.weights[expert.name] or expert.weight]
 
+    def readers(self, experts: list[Expert]) -> list[Expert]:
+        """These experts, and any others whose embeddings the detector needs."""
+        read = {expert.reads for expert in experts}
+        return [*experts, *(e for e in (self.detector.readers if self.detector else ()) if e.reads not in read)]
+
     def classify(
         self, photos: Sequence[Photo], rejection_rate: float, cache: bool = False
     ) -> Iterator[Prediction | ImageError]:
@@ -209,9 +236,9 @@ class Fitted(Draft):
         with ExitStack() as stack:
             pool = stack.enter_context(ThreadPoolExecutor(torch.get_num_threads()))
             embed_each: Embed = partial(self._embed_each, pool)
-            if cache:
+            if cache and not self.choices.one_class:  # whose patches would take 0.4 MB a photo, or more
                 embed_each = stack.enter_context(
-                    cached(embed_each, self.embedding_identity(self.experts, self.framing))
+                    cached(embed_each, self.embedding_identity(self.readers(self.experts), self.framing))
                 )
             stack.enter_context(reusing_memory())
             advance = stack.enter_context(track("Classifying", len(photos)))
@@ -246,22 +273,31 @@ class Fitted(Draft):
 
     def novelty(self, queries: Embeddings, logits: Tensor) -> Tensor:
         """How strange each photo is [Q]. It is 0 where the answer is a class with no photo, as nothing can show it."""
-        if not self.gallery.entries:
+        if not self.detector:
             return torch.zeros_like(logits[:, 0])
-        novelty = (1 - familiarity(self.known, queries[POOLED].float())).clamp_min(0)
+        novelty = self.detector.novelty(queries)
         if not self.zero_shot:
             return novelty
         return novelty * (torch.tensor(self.columns)[logits.argmax(1)] < len(self.gallery.classes))
 
+    def novelty_map(self, queries: Embeddings) -> Tensor:
+        """With one class, how new each patch of the whole photo is [Q, H, W], on the scale of ``novelty``."""
+        assert isinstance(self.detector, NewPatches)
+        return self.detector.map(queries)
+
     def threshold(self, rejection_rate: float) -> float:
         """The novelty above which a photo is unknown. It is infinite if none ever is."""
-        return 1 - rejection_threshold(self.familiarities, rejection_rate)
+        if not self.unknown:
+            return 1 - rejection_threshold(self.familiarities, rejection_rate)
+        scale = float(self.unknown[NOVELTIES].mean())  # so that the allowance for rounding is a share of it
+        return -scale * rejection_threshold(-self.unknown[NOVELTIES] / scale, rejection_rate)
 
     @torch.no_grad()
     def embed(self, squares: Sequence[list[Tensor]]) -> Embeddings:
         """From the ``squares`` of each of Q photos, in this classifier's framing: [Q, *F]."""
         batches = (torch.cat(own).split(self.source.encoder.batch_size) for own in zip(*squares, strict=True))
-        embedded = [embed(self.sources, self.experts, batch) for batch in zip(*batches, strict=True)]
+        readers = self.readers(self.experts)
+        embedded = [embed(self.sources, readers, batch) for batch in zip(*batches, strict=True)]
         return {key: torch.cat([batch[key] for batch in embedded]) for key in embedded[0]}
 
     def _embed_each(self, pool: ThreadPoolExecutor, photos: Sequence[Photo]) -> list[Embeddings | ImageError]:

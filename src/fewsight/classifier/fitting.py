@@ -1,6 +1,6 @@
 """From labelled photos to a fitted classifier, at first and after every change."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -24,7 +24,7 @@ from fewsight.classifier.panel import fit_experts
 from fewsight.classifier.prompts import text_vectors_for
 from fewsight.classifier.self_training import self_train
 from fewsight.classifier.turns import report_turns
-from fewsight.core.errors import FewsightError
+from fewsight.core.errors import FewsightError, some
 from fewsight.heads import ClassTexts
 from fewsight.ops.vectors import unit
 
@@ -32,6 +32,7 @@ AnyDraft = TypeVar("AnyDraft", bound=Draft)
 
 MOST_CLASSES = 10_000
 MOST_PHOTOS = 100_000
+MOST_WITH_ONE_CLASS = 1000  # photos, whose patches take 0.4 MB each
 
 
 def check_labels(labels: Sequence[Hashable], described: Collection[Hashable] = ()) -> None:
@@ -46,7 +47,21 @@ def check_labels(labels: Sequence[Hashable], described: Collection[Hashable] = (
 
 
 def check_draft(draft: Draft) -> None:
-    check_labels([entry.label for entry in draft.gallery.entries], draft.descriptions)
+    if not draft.choices.one_class:
+        check_labels([entry.label for entry in draft.gallery.entries], draft.descriptions)
+    elif not draft.can_be_fitted:
+        raise FewsightError("Inspection needs at least 2 different good photos, and 16 is a good start.")
+
+
+def check_one_class(labels: Iterable[Hashable], photos: int) -> None:
+    """The limits of a one-class classifier. ``photos`` counts the negatives too."""
+    if len(classes := dict.fromkeys(labels)) > 1:
+        raise FewsightError(
+            f"A one-class classifier takes good photos only, and these are {len(classes):,} classes: "
+            f"{some(map(str, classes))}. Photos of defects can be given as negatives."
+        )
+    if photos > MOST_WITH_ONE_CLASS:
+        raise FewsightError(f"There are {photos:,} photos, over the limit of {MOST_WITH_ONE_CLASS:,} for one class.")
 
 
 def check_size(classes: int, photos: int) -> None:
@@ -56,14 +71,15 @@ def check_size(classes: int, photos: int) -> None:
 
 
 def refit(edited: Draft, previous: Draft) -> Draft:
-    """The classifier for ``edited``, or a draft while fewer than two classes have photos or a description.
+    """The classifier for ``edited``, or a draft while it has too few classes or photos.
 
     The fit of ``previous`` is kept if its photos are still grouped as they were, whatever the classes are now called,
     unless their names are evidence.
     """
-    if len(edited.classes) < 2:
+    if not edited.can_be_fitted:
         return edited
     same_evidence = (edited.prompts, edited.unlabelled.entries) == (previous.prompts, previous.unlabelled.entries)
+    same_evidence &= edited.negatives.entries == previous.negatives.entries
     if isinstance(previous, Fitted) and same_evidence and (names := _renaming(previous.gallery, edited.gallery)):
         names |= {label: label for label in edited.described_only}
         return replace(previous, **vars(edited), findings=previous.findings.renamed(names))
@@ -119,6 +135,7 @@ def fit_draft(draft: Draft, previous: Draft | None = None) -> Fitted:
             view, weights = mix_without_test(experts, gallery.tensors)
             probabilities = torch.empty(0, classes)
         states = fit_experts(experts, gallery.tensors, labels, torch.arange(len(labels)), view)
+        unknown = draft.known_photos(view, states).calibrate(copies)
     report_turns(gallery)
     vectors, distinct = unit(gallery.tensors[POOLED][:, view].float()), copies.distinct.nonzero()[:, 0]
     familiarities = held_out_familiarity(vectors, distinct, torch.stack([duplicates, copies.groups]))
@@ -133,6 +150,7 @@ def fit_draft(draft: Draft, previous: Draft | None = None) -> Fitted:
         familiarities=familiarities,
         copy_links=links,
         findings=gather_findings(gallery, duplicates, copies, held, probabilities, draft.described_only),
+        unknown=unknown,
     )
 
 

@@ -1,5 +1,6 @@
 """The labelled photos as a classifier keeps them: identity, embeddings and thumbnails, but not the images."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -39,6 +40,11 @@ class Gallery:
         number = {label: place for place, label in enumerate(self.classes)}
         return torch.tensor([number[entry.label] for entry in self.entries], dtype=torch.long)
 
+    @property
+    def names_and_ids(self) -> tuple[tuple[str, str], ...]:
+        """How photos without labels are listed in a file."""
+        return tuple((entry.name, entry.id) for entry in self.entries)
+
     def select(self, rows: list[int]) -> "Gallery":
         entries = [self.entries[row] for row in rows]
         return Gallery(
@@ -53,6 +59,9 @@ class Gallery:
             return replace(self, entries=entries)
         rows = {entry.id: row for row, entry in enumerate(self.entries)}
         return replace(self.select([rows[entry.id] for entry in entries]), entries=entries)
+
+    def without(self, ids: Container[str]) -> "Gallery":
+        return self.rebuilt([entry for entry in self.entries if entry.id not in ids])
 
     def joined(self, other: "Gallery") -> "Gallery":
         """Both galleries' photos, with the embeddings that both have."""

@@ -30,6 +30,8 @@ class Choices(Settings):
     @property
     def framings(self) -> list[str]:
         """Those in which the labelled photos are embedded."""
+        if self.one_class:
+            return ["whole"]  # a defect may be anywhere
         return list(FRAMINGS) if self.framing == "auto" else [self.framing]
 
 
@@ -43,7 +45,8 @@ class DraftHeader(Settings):
     """``photos`` are (name, label, id), in the order of the rows of the "photos" tensors.
 
     The defaults of ``embedding`` and ``pixel_rule`` are the ways of version 1, which recorded neither.
-    ``prompts`` follow the rows of "text/vectors", and ``unlabelled`` (name, id) those of the "unlabelled" tensors.
+    ``prompts`` follow the rows of "text/vectors". ``unlabelled`` and ``negatives`` (name, id) follow those of the
+    tensors that are called the same.
     """
 
     written_by: str
@@ -58,6 +61,7 @@ class DraftHeader(Settings):
     descriptions: tuple[tuple[StoredLabel, str], ...] = ()
     prompts: tuple[str, ...] = ()
     unlabelled: tuple[tuple[str, str], ...] = ()
+    negatives: tuple[tuple[str, str], ...] = ()
 
     @property
     def backbones(self) -> list[StoredBackbone]:
@@ -66,10 +70,13 @@ class DraftHeader(Settings):
 
 
 class Header(DraftHeader):
+    """``threshold`` is the novelty above which a photo is unknown; None if none ever is, and in version 1."""
+
     framing: str
     weights: dict[str, float]
     findings: Findings
     untrained: Untrained | None = None
+    threshold: float | None = None
 
 
 AnyHeader = TypeVar("AnyHeader", bound=DraftHeader)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from fewsight.classifier.file import fingerprint, gallery_from, gallery_groups
+from fewsight.classifier.file import fingerprint, gallery_from, gallery_groups, without_labels
 from fewsight.classifier.fitted import Choices, Draft
 from fewsight.classifier.fitting import with_choices
 from fewsight.classifier.gallery import Gallery, SupportPhoto
@@ -28,6 +28,7 @@ class Earlier(Settings):
     descriptions: list[tuple[StoredLabel, str]]
     unlabelled: int
     """How many unlabelled photos it had. They are only ever added, at the end."""
+    negatives: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Change:
     description: str
     earlier: Earlier
     lost: Gallery
+    lost_negatives: Gallery
 
     @classmethod
     def between(cls, old: Draft, new: Draft, description: str) -> Self:
@@ -53,8 +55,9 @@ class Change:
             empty_classes=old.empty_classes,
             descriptions=list(old.descriptions.items()),
             unlabelled=len(old.unlabelled.entries),
+            negatives=old.negatives.names_and_ids,
         )
-        return cls(description, earlier, lost)
+        return cls(description, earlier, lost, old.negatives.without({entry.id for entry in new.negatives.entries}))
 
     def reversal(self, draft: Draft) -> tuple[Draft, Self]:
         """The draft without this change, and the change that takes that back."""
@@ -75,6 +78,9 @@ class Change:
             pixel_rule=earlier.pixel_rule,
             descriptions=dict(earlier.descriptions),
             unlabelled=draft.unlabelled.select(list(range(earlier.unlabelled))),
+            negatives=draft.negatives.joined(self.lost_negatives).rebuilt(
+                without_labels(earlier.negatives, {}).entries
+            ),
         )
         return with_choices(reverted)  # drops the thumbnails, if it kept none
 
@@ -86,6 +92,7 @@ class _ChangeHeader(Settings):
     description: str
     earlier: Earlier
     lost: list[tuple[str, StoredLabel, str]]
+    lost_negatives: tuple[tuple[str, str], ...] = ()
 
 
 _CHANGE_FORMAT = FileFormat("change", 1, _ChangeHeader)
@@ -101,8 +108,10 @@ def remember_change(path: Path, change: Change) -> None:
         description=change.description,
         earlier=change.earlier,
         lost=list(change.lost.entries),
+        lost_negatives=change.lost_negatives.names_and_ids,
     )
-    _CHANGE_FORMAT.write(_record_of(path), header, ungrouped(gallery_groups(change.lost)))
+    groups = gallery_groups(change.lost) | {"negatives": change.lost_negatives.tensors}
+    _CHANGE_FORMAT.write(_record_of(path), header, ungrouped(groups))
 
 
 def recall_change(path: Path) -> Change | None:
@@ -112,7 +121,9 @@ def recall_change(path: Path) -> Change | None:
     header, tensors = _CHANGE_FORMAT.read(_record_of(path))
     if header.fingerprint != fingerprint(path):
         return None
-    return Change(header.description, header.earlier, gallery_from(header.lost, grouped(tensors)))
+    groups = grouped(tensors)
+    lost_negatives = without_labels(header.lost_negatives, groups.get("negatives", {}))
+    return Change(header.description, header.earlier, gallery_from(header.lost, groups), lost_negatives)
 
 
 def forget_change(path: Path) -> None:

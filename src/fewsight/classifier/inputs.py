@@ -14,17 +14,20 @@ from PIL import Image
 from fewsight.config.schema import Preprocessing
 from fewsight.core.errors import FewsightError, counted, some
 from fewsight.data.archives import is_archive, unpacked
-from fewsight.data.folders import ClassFiles, Folder
+from fewsight.data.folders import ClassFiles, Folder, is_image
 from fewsight.data.images import ImageLike as ImageLike
 from fewsight.data.images import fit_rule, read_image, unwrapped
+from fewsight.data.label_files import ChosenColumns
 from fewsight.data.labelled import LabelledData, open_data
 from fewsight.data.layouts import WHOLE
+from fewsight.data.listed import has_label_file
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 from fewsight.data.sorted_folder import RECORD, UNKNOWN, UNSURE
 from fewsight.data.text import text_key
 from fewsight.runtime.progress import log
 
 FRAMINGS = {"whole": 1.0, "centre": 0.72}  # the share of each side that is kept
+GOOD = "good"  # the one class, for photos that come without a label
 _LEAST_NEEDED_SIZE = 224  # below it, the JPEG decoder's shortcut would show in the probabilities
 
 
@@ -106,6 +109,25 @@ def labelled_photos(
     names = sorted(set(labels))
     log.info(f"{classes.place}: {counted(len(rows), 'photo')} in {counted(len(names), 'class')}: {some(names, 8)}.")
     return [Photo(row.name, row.path) for row in rows], [classes_named.get(label, label) for label in labels]
+
+
+def good_photos(
+    source: Path, label_column: str | None = None, path_column: str | None = None, label: Any = GOOD
+) -> tuple[list[Photo], list[Any]]:
+    """The same for a one-class classifier, which also takes loose photos, as ``label``: one, a folder or an archive."""
+    if source.is_file() and is_image(source):
+        return loose_photos([str(source)]), [label]
+    if source.is_dir() or is_archive(source):
+        folder = Folder(source if source.is_dir() else unpacked(source), str(source))
+        if any(map(is_image, folder.files)) and not has_label_file(folder, ChosenColumns(label_column, path_column)):
+            if inner := [each.name for each in folder.folders if each.has_images]:
+                raise FewsightError(
+                    f"{source}: it holds both photos and folders of them ({some(inner)}). Keep the good photos in a "
+                    "folder of their own, and name that."
+                )
+            photos = loose_photos([str(source)])
+            return photos, [label] * len(photos)
+    return labelled_photos(source, label_column, path_column, [] if label == GOOD else [label])
 
 
 def loose_photos(paths: Iterable[str]) -> list[Photo]:

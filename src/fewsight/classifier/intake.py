@@ -15,7 +15,7 @@ from torch.utils.data import default_collate
 
 from fewsight.accel import reusing_memory
 from fewsight.classifier.alignment import SIDE, make_sketch
-from fewsight.classifier.experts import Expert, experts_for
+from fewsight.classifier.experts import Expert
 from fewsight.classifier.fitted import Draft
 from fewsight.classifier.gallery import SIGNATURE, SKETCH, Gallery, SupportPhoto
 from fewsight.classifier.inputs import Photo
@@ -44,15 +44,14 @@ def take_in(
     draft: Draft, photos: Sequence[Photo], labels: Sequence[Any], known: Gallery, skip_unreadable: bool = False
 ) -> Intake:
     """All photos are read before any is embedded, and none that is ``known`` is embedded again."""
-    experts = experts_for(draft.choices.head, draft.sources)
-    return _intake(_Reader(photos, draft, draft.choices.thumbnails), labels, experts, known, skip_unreadable)
+    return _intake(_Reader(photos, draft, draft.choices.thumbnails), labels, draft.embedders(), known, skip_unreadable)
 
 
 def take_in_embedded(draft: Draft, gallery: Gallery, labels: Sequence[Any]) -> Intake:
     """The same for photos that were embedded for this draft earlier, before they had ``labels``."""
     entries = [entry._replace(label=label) for entry, label in zip(gallery.entries, labels, strict=True)]
     counts, tensors = Counter(entry.label for entry in draft.gallery.entries + entries), dict(gallery.tensors)
-    for expert in experts_for(draft.choices.head, draft.sources) if entries else []:
+    for expert in draft.embedders() if entries else []:
         if expert.worth_embedding(counts.total()):
             expert.require_room(len(counts), max(counts.values()), tuple(tensors[expert.reads].shape[2:]))
         else:
@@ -70,11 +69,23 @@ def embed_photos(
 
 def embed_unlabelled(draft: Draft, photos: Sequence[Photo], skip_unreadable: bool = False) -> Gallery:
     """The same for photos without labels, of which only what the experts can learn from is kept."""
-    experts = [expert for expert in experts_for(draft.choices.head, draft.sources) if expert.learns_from_unlabelled]
+    experts = [expert for expert in draft.embedders() if expert.learns_from_unlabelled]
     if not experts:
         raise UsageError(f"The head '{draft.choices.head}' cannot learn from unlabelled photos. Use the head 'auto'.")
+    return _without_labels(draft, photos, experts, draft.unlabelled, skip_unreadable)
+
+
+def embed_negatives(draft: Draft, photos: Sequence[Photo], skip_unreadable: bool = False) -> Gallery:
+    """The same for photos of no class: their pooled vectors, and with one class their patches."""
+    experts = draft.embedders() if draft.choices.one_class else []
+    return _without_labels(draft, photos, experts, draft.negatives, skip_unreadable)
+
+
+def _without_labels(
+    draft: Draft, photos: Sequence[Photo], experts: list[Expert], known: Gallery, skip_unreadable: bool
+) -> Gallery:
     reader = _Reader(photos, replace(draft, choices=draft.choices.model_copy(update={"turns": False})), False)
-    gallery = _intake(reader, [None] * len(photos), experts, draft.unlabelled, skip_unreadable).gallery
+    gallery = _intake(reader, [None] * len(photos), experts, known, skip_unreadable).gallery
     return replace(
         gallery, tensors={key: value for key, value in gallery.tensors.items() if key not in (SIGNATURE, SKETCH)}
     )

@@ -41,7 +41,9 @@ class Snapshot:
     @property
     def fitted(self) -> Fitted:
         if not isinstance(self.classifier, Fitted):
-            raise Conflict("There is no classifier yet: at least two classes need a photo each.")
+            one_class = self.classifier.choices.one_class
+            lack = "it needs at least two good photos" if one_class else "at least two classes need a photo each"
+            raise Conflict(f"There is no classifier yet: {lack}.")
         return self.classifier
 
     def label_of(self, class_id: str) -> Any:

@@ -52,17 +52,17 @@ def explain(
                 print(printable(_line(found, was_asked=asked is not None)))
                 yield found
 
-    write_explanations(out, outcomes(), fitted.calibrated)
+    write_explanations(out, outcomes(), fitted.calibrated, fitted.choices.one_class)
     print(f"Open {out / PAGE}")
     if failures:
         raise Exit(1)
 
 
 def _line(found: "Explanation", was_asked: bool) -> str:
-    parts = [found.name, str(found.label), f"{found.probability:.1%}"]
+    parts = [found.name, str(found.label), f"{found.novelty:.3f}" if found.one_class else f"{found.probability:.1%}"]
     if found.unknown:
         parts.append("unknown")
-    if was_asked:
+    if was_asked and not found.one_class:
         best = found.top[0]
         parts.append(f"(the class that you asked for; the best class is {best.label}, at {best.probability:.1%})")
     return "  ".join(parts)

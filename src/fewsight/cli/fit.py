@@ -36,6 +36,10 @@ Descriptions = Annotated[
 Unlabelled = Annotated[
     list[str] | None, Option(metavar="PATH", help="Photos without labels to learn from: a folder, say. Repeatable.")
 ]
+Negatives = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="Photos that belong to no class, so that those like them are flagged. Repeatable."),
+]
 
 
 def fit(
@@ -52,6 +56,10 @@ def fit(
     ] = None,
     describe: Descriptions = None,
     unlabelled: Unlabelled = None,
+    negatives: Negatives = None,
+    one_class: Annotated[
+        bool, Option("--one-class", help="Learn from a folder of good photos, and flag what is new in others.")
+    ] = False,
     head: Annotated[str, Option(help="auto, probe, or a name from `fewsight list methods`.")] = "auto",
     rejection_rate: Annotated[float, Option(help=REJECTION_HELP)] = 0.05,
     framing: Annotated[
@@ -79,11 +87,11 @@ def fit(
     backbones = choose_backbones(backbone or [], preset, describing=bool(describe))
 
     from fewsight.classifier.editor import fit_classifier, save_classifier
-    from fewsight.classifier.edits import AddPhotos, AddUnlabelled
+    from fewsight.classifier.edits import AddNegatives, AddPhotos, AddUnlabelled
     from fewsight.classifier.file import check_destination, header_of
     from fewsight.classifier.fitted import Choices
-    from fewsight.classifier.fitting import check_labels
-    from fewsight.classifier.inputs import labelled_photos, loose_photos
+    from fewsight.classifier.fitting import check_labels, check_one_class
+    from fewsight.classifier.inputs import good_photos, labelled_photos, loose_photos
     from fewsight.runtime.device import Runtime
 
     choices = check_options(
@@ -94,19 +102,23 @@ def fit(
         thumbnails=thumbnails,
         turns=turns,
         fine_tune=fine_tune,
+        one_class=one_class,
     )
     runtime = Runtime.choose(device, precision)
     described = parse_descriptions(describe)
-    found, labels = labelled_photos(photos, label_column, path_column) if photos else ([], [])
+    read = good_photos if one_class else labelled_photos
+    found, labels = read(photos, label_column, path_column) if photos else ([], [])
     if not describe:
         try:
-            check_labels(labels)
+            check_one_class(labels, len(labels)) if one_class else check_labels(labels)
         except FewsightError as error:
             raise FewsightError(f"{photos}: {error}") from None
     heap = AddUnlabelled(loose_photos(unlabelled or []), skip_unreadable)
+    strangers = AddNegatives(loose_photos(negatives or []), skip_unreadable)
     check_destination(out)
     check_if_asked(report, out)
-    fitted = fit_classifier(backbones, choices, AddPhotos(found, labels, skip_unreadable), runtime, described, heap)
+    labelled = AddPhotos(found, labels, skip_unreadable)
+    fitted = fit_classifier(backbones, choices, labelled, runtime, described, heap, strangers)
     save_classifier(out, fitted)
     print_summary(header_of(fitted), as_json)
     write_if_asked(out, report)

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
 def inspect(
     classifier: Classifier,
-    photos: Annotated[bool, Option("--photos", help="List each photo's id, class and name.")] = False,
+    photos: Annotated[
+        bool, Option("--photos", help="List each photo's id, class and name. A negative has no class.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Show what a classifier holds, and what fit found."""
@@ -22,6 +24,8 @@ def inspect(
     if photos and not as_json:
         for name, label, digest in header.photos:
             print(digest, printable(str(label)), printable(name), sep="\t")
+        for name, digest in header.negatives:
+            print(digest, "", printable(name), sep="\t")
     else:
         print_summary(header, as_json)
 

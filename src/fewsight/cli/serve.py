@@ -29,6 +29,7 @@ def serve(
     backbone: Annotated[list[str] | None, Option(help="For a new classifier, as in fit. Repeatable.")] = None,
     preset: Annotated[str | None, Option(help="For a new classifier, as in fit.")] = None,
     thumbnails: Annotated[bool, Option(help=f"For a new classifier. {THUMBNAILS_HELP}")] = True,
+    one_class: Annotated[bool, Option("--one-class", help="For a new classifier, as in fit.")] = False,
     device: Device = "auto",
     precision: Precision = "auto",
     plugins: Plugins = None,
@@ -68,6 +69,7 @@ def serve(
         from fewsight.serve.editing import EditingService
 
         backbones, runtime = choose_backbones(backbone or [], preset), Runtime.choose(device, precision)
-        service = EditingService.open(classifier, backbones, Choices(thumbnails=thumbnails), runtime, read_only)
+        choices = Choices(thumbnails=thumbnails, one_class=one_class)
+        service = EditingService.open(classifier, backbones, choices, runtime, read_only)
     with listen(host, port) as listener:
         run_server(service, policy, listener, request_log)

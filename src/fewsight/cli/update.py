@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fewsight.cli.fit import Descriptions, SkipUnreadable, Unlabelled, parse_descriptions
+from fewsight.cli.fit import Descriptions, Negatives, SkipUnreadable, Unlabelled, parse_descriptions
 from fewsight.cli.inspect import print_summary
 from fewsight.cli.options import (
     THUMBNAILS_HELP,
@@ -20,6 +20,7 @@ from fewsight.cli.report import check_if_asked, write_if_asked
 from fewsight.core.errors import FewsightError, UsageError
 
 if TYPE_CHECKING:
+    from fewsight.classifier.fitted import Draft
     from fewsight.classifier.inputs import Photo
 
 
@@ -45,6 +46,7 @@ def update(
     rename: Annotated[tuple[str, str] | None, Option(metavar="OLD NEW", help="Rename a class.")] = None,
     describe: Descriptions = None,
     unlabelled: Unlabelled = None,
+    negatives: Negatives = None,
     undo: Annotated[
         bool, Option("--undo", help="Undo the last update, if nothing has changed the file since.")
     ] = False,
@@ -70,7 +72,7 @@ def update(
     """Add, move or remove photos, rename or describe classes, or undo. The old photos are not needed."""
     sources = [*(photos or []), *(add or [])]
     asked = [sources, move, remove, remove_class, add_class, rename, describe, unlabelled, embed_backbone, refit]
-    has_edits = any(asked) or thumbnails is not None
+    has_edits = any(asked) or bool(negatives) or thumbnails is not None
     if undo and (has_edits or out):
         raise UsageError("--undo goes alone: it takes no other change, and no --out.")
     if not (has_edits or undo) or (label is not None and not (sources or move)):
@@ -83,7 +85,14 @@ def update(
         raise UsageError("A class needs a name that is not blank.")
 
     from fewsight.classifier.editor import Editor, save_classifier
-    from fewsight.classifier.edits import AddPhotos, AddUnlabelled, EmbedBackbone, KeepThumbnails, edits_in_order
+    from fewsight.classifier.edits import (
+        AddNegatives,
+        AddPhotos,
+        AddUnlabelled,
+        EmbedBackbone,
+        KeepThumbnails,
+        edits_in_order,
+    )
     from fewsight.classifier.file import check_destination, header_of, read_classifier
     from fewsight.classifier.inputs import loose_photos
     from fewsight.classifier.labels import Typed
@@ -95,7 +104,7 @@ def update(
     editor = Editor(read_classifier(classifier, runtime)) if out else Editor.open(classifier, runtime, remember=True)
     check_destination(out or classifier)
     check_if_asked(report, out or classifier)
-    added, labels = _photos_to_add(sources, label, label_column, path_column, editor.now.classifier.all_classes)
+    added, labels = _photos_to_add(sources, label, label_column, path_column, editor.now.classifier)
     edits = edits_in_order(
         remove=remove or [],
         remove_classes=map(Typed, remove_class or []),
@@ -105,6 +114,7 @@ def update(
         add=AddPhotos(added, labels, skip_unreadable),
         describe=parse_descriptions(describe),
         add_unlabelled=AddUnlabelled(loose_photos(unlabelled or []), skip_unreadable),
+        add_negatives=AddNegatives(loose_photos(negatives or []), skip_unreadable),
     )
     if thumbnails is not None:
         edits.insert(0, KeepThumbnails(thumbnails))
@@ -121,9 +131,9 @@ def update(
 
 
 def _photos_to_add(
-    sources: list[str], label: str | None, label_column: str | None, path_column: str | None, known: list[Any]
+    sources: list[str], label: str | None, label_column: str | None, path_column: str | None, draft: "Draft"
 ) -> "tuple[list[Photo], list[Any]]":
-    from fewsight.classifier.inputs import labelled_photos, loose_photos
+    from fewsight.classifier.inputs import good_photos, labelled_photos, loose_photos
     from fewsight.classifier.labels import Typed, look_alikes
     from fewsight.data.folders import is_image
     from fewsight.runtime.progress import log
@@ -131,11 +141,14 @@ def _photos_to_add(
     if label is not None:
         loose = loose_photos(sources)
         return loose, [Typed(label)] * len(loose)
-    photos, labels = [], []
+    photos, labels, known = [], [], draft.all_classes
     for source in map(Path, sources):
-        if is_image(source):
+        if draft.choices.one_class:
+            found, their_labels = good_photos(source, label_column, path_column, known[0])
+        elif is_image(source):
             raise UsageError(f"{source}: say which class this photo belongs to, with --label CLASS.")
-        found, their_labels = labelled_photos(source, label_column, path_column, known)
+        else:
+            found, their_labels = labelled_photos(source, label_column, path_column, known)
         photos += found
         labels += their_labels
     for new, old in look_alikes(labels, known).items():

@@ -90,11 +90,13 @@ class Answering(FittedState):
             y: Another name for ``labels``.
 
         Returns:
-            The share of right answers, from 0 to 1.
+            The share of right answers, from 0 to 1. With one class, an answer is right if it flags an image of
+            any other class, or passes one of its own.
         """
         photos, given = paired(one_of(images, X, "images"), one_of(labels, y, "labels"))
         answers, truth = self.classify([photo.image for photo in photos]), resolve_labels(given, self._fitted.classes)
-        right = [answer.label == label for answer, label in zip(answers, truth, strict=True)]
+        one_class = self._fitted.choices.one_class
+        right = [(a.label == label) != (one_class and a.unknown) for a, label in zip(answers, truth, strict=True)]
         return float(np.average(right, weights=sample_weight))
 
     def transform(self, images: Images | None = None, *, X: Images | None = None) -> np.ndarray:

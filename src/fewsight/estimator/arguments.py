@@ -18,8 +18,13 @@ def one_of(value: Iterable[Any] | None, alias: Iterable[Any] | None, name: str) 
     return given[0]
 
 
-def paired(images: Images, labels: Iterable[Any], taken: Container[str] = ()) -> tuple[list[Photo], list[Any]]:
+def paired(
+    images: Images, labels: Iterable[Any], taken: Container[str] = (), only: Any = None
+) -> tuple[list[Photo], list[Any]]:
+    """If there are no labels, all the images are of the class ``only``."""
     photos, plain = as_photos(images, taken), plain_labels(labels)
+    if only is not None and not plain:
+        return photos, [only] * len(photos)
     if len(photos) != len(plain):
         raise FewsightError(f"Got {counted(len(photos), 'image')} but {counted(len(plain), 'label')}.")
     return photos, plain

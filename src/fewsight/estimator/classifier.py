@@ -9,9 +9,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fewsight.classifier.editor import Editor, fit_classifier, save_classifier
-from fewsight.classifier.edits import AddPhotos, AddUnlabelled, Describe, EmbedBackbone, KeepThumbnails, edits_in_order
+from fewsight.classifier.edits import (
+    AddNegatives,
+    AddPhotos,
+    AddUnlabelled,
+    Describe,
+    EmbedBackbone,
+    KeepThumbnails,
+    edits_in_order,
+)
 from fewsight.classifier.file import header_of, read_classifier
-from fewsight.classifier.inputs import ImageLike, as_photos
+from fewsight.classifier.inputs import GOOD, ImageLike, as_photos
 from fewsight.classifier.labels import plain_labels
 from fewsight.classifier.presets import choose_backbones
 from fewsight.core.defaults import DEFAULT_BACKBONE, MAX_LOSS
@@ -97,6 +105,7 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         *,
         descriptions: Mapping[Any, str] | None = None,
         unlabelled: Images = (),
+        negatives: Images = (),
         skip_unreadable: bool = False,
         X: Images | None = None,
         y: Iterable[Any] | None = None,
@@ -105,10 +114,11 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
 
         Args:
             images: The labelled images. One for each of two classes is enough, and five is a good start.
-            labels: Each image's class.
+            labels: Each image's class. With ``one_class`` they can be left out, and the class is called "good".
             descriptions: Words for some classes, by label, to be read in place of their names. A class that has
                 them needs no image. With the default backbone and no preset, they bring in SigLIP 2 instead.
             unlabelled: Images without labels to learn from. Later answers still depend on one image at a time.
+            negatives: Images that belong to no class, or that show defects. Those like them are flagged unknown.
             skip_unreadable: Go on without the images that cannot be read, and name each in a warning.
             X: Another name for ``images``.
             y: Another name for ``labels``.
@@ -123,15 +133,22 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
             ```python
             classifier = FewShotClassifier().fit(["a.jpg", "b.jpg"], ["bolt", "nut"])
             from_words = FewShotClassifier().fit(descriptions={"bolt": "a steel bolt", "nut": "a hex nut"})
+            inspector = FewShotClassifier(one_class=True).fit(Path("good").glob("*.jpg"))
             ```
         """
         if descriptions and all(argument is None for argument in (images, labels, X, y)):
             images, labels = [], []
-        photos = AddPhotos(*paired(one_of(images, X, "images"), one_of(labels, y, "labels")), skip_unreadable)
+        if self.one_class and labels is None and y is None:
+            labels = ()
+        only = GOOD if self.one_class else None
+        photos = AddPhotos(
+            *paired(one_of(images, X, "images"), one_of(labels, y, "labels"), only=only), skip_unreadable
+        )
         backbones = choose_backbones(self._named_backbones(), self.preset, describing=bool(descriptions))
         extras = _describing(descriptions), AddUnlabelled(as_photos(unlabelled), skip_unreadable)
+        strangers = AddNegatives(as_photos(negatives, {photo.name for photo in photos.photos}), skip_unreadable)
         runtime = Runtime.choose(self.device, self.precision)
-        self._editor = Editor(fit_classifier(backbones, self._choices(), photos, runtime, *extras))
+        self._editor = Editor(fit_classifier(backbones, self._choices(), photos, runtime, *extras, strangers))
         return self
 
     def update(
@@ -146,6 +163,7 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         add_classes: Iterable[Hashable] = (),
         descriptions: Mapping[Any, str] | None = None,
         unlabelled: Images = (),
+        negatives: Images = (),
         skip_unreadable: bool = False,
         refit: bool = False,
     ) -> Self:
@@ -155,14 +173,15 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
 
         Args:
             images: Images to add. One that the classifier has under another label is moved.
-            labels: Their classes, new or not.
-            remove: Photos to remove, by the name or id that ``photos_`` gives.
+            labels: Their classes, new or not. With ``one_class`` they can be left out.
+            remove: Photos to remove, by the name or id that ``photos_`` or ``negatives_`` gives.
             remove_classes: Classes to remove, with their photos.
             rename: A new label for each class that is to be renamed.
             move: A label for each photo, by name or id, that is to change its class.
             add_classes: Classes to make. Each becomes a possible answer once it has a photo.
             descriptions: Words for classes, new or not, as in ``fit``.
             unlabelled: More images without labels to learn from.
+            negatives: More images that belong to no class. One that a class has is moved out of it.
             skip_unreadable: Go on without the images that cannot be read, and name each in a warning.
             refit: Fit and test in full, which a classifier of over 1,000 photos puts off after a small change.
 
@@ -177,15 +196,20 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         if any(isinstance(names, str) for names in (remove, remove_classes, add_classes)):
             raise FewsightError("remove, remove_classes and add_classes take lists, not one string.")
         rename, move = rename or {}, move or {}
+        taken = {photo.name for photo in self.photos_ + self.negatives_}
+        only = self._fitted.classes[0] if self._fitted.choices.one_class else None
+        added = AddPhotos(*paired(images, labels, taken, only), skip_unreadable)
+        taken |= {photo.name for photo in added.photos}
         edits = edits_in_order(
             remove=[os.fspath(photo) for photo in remove],
             remove_classes=plain_labels(remove_classes),
             rename=zip(plain_labels(rename.keys()), plain_labels(rename.values()), strict=True),
             move=zip(map(os.fspath, move), plain_labels(move.values()), strict=True),
             add_classes=plain_labels(add_classes),
-            add=AddPhotos(*paired(images, labels, {photo.name for photo in self.photos_}), skip_unreadable),
+            add=added,
             describe=_describing(descriptions),
             add_unlabelled=AddUnlabelled(as_photos(unlabelled), skip_unreadable),
+            add_negatives=AddNegatives(as_photos(negatives, taken), skip_unreadable),
         )
         self._editor.edit([KeepThumbnails(self._choices().thumbnails), *edits], in_full=refit)
         return self

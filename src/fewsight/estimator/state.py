@@ -28,6 +28,16 @@ class FittedState:
         return list(self._fitted.gallery.entries)
 
     @property
+    def negatives_(self) -> list[SupportPhoto]:
+        """The ``name`` and ``id`` of each photo that belongs to no class."""
+        return list(self._fitted.negatives.entries)
+
+    @property
+    def threshold_(self) -> float:
+        """The ``novelty`` above which an image is unknown, at the present ``rejection_rate``; infinite if none is."""
+        return self._fitted.threshold(self._choices().rejection_rate)
+
+    @property
     def findings_(self) -> Findings:
         """Cross-validated accuracy, untested and weak classes, confusions, copies and likely mislabelled photos."""
         return self._fitted.findings

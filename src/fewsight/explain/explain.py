@@ -1,11 +1,14 @@
 """From a photo to its explanation."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
+from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.inputs import Photo, framing_box, squares_of
 from fewsight.classifier.labels import find_class
@@ -14,12 +17,14 @@ from fewsight.classifier.thumbnails import shrunk
 from fewsight.explain.explanation import Candidate, Explanation, Match, Support
 from fewsight.explain.gradcam import GradCam, added, margin
 from fewsight.explain.matches import region_matches
+from fewsight.ops.vectors import unit
 
 _TOP_CLASSES = 5
 _SUPPORT_PHOTOS = 5
 _PHOTOS_AT_ONCE = 64
 _PICTURE_SIDE = 1024
 _MIN_WEIGHT = 0.1  # the weight under which an expert's matches would explain nothing
+_USUAL_RATE, _CONTRAST = 0.05, 4
 
 
 @torch.no_grad()
@@ -29,11 +34,11 @@ def explain_photo(fitted: Fitted, photo: Photo, label: Any = None) -> Explanatio
     named = None if label is None else classes.index(find_class(label, classes))
     picture = fitted.picture(photo)  # as `predict` decodes it, so that the answers are the same
     query = fitted.embed([fitted.squares(picture, [fitted.framing])])
-    whole = [squares_of(picture, source.encoder.preprocessing, ["whole"])[0] for source in fitted.sources]
     (answer,) = fitted.answer(query, fitted.choices.rejection_rate)
     order = (-answer.probabilities).argsort(kind="stable").tolist()
     target = order[0] if named is None else named
-    rival = next(number for number in order if number != target)
+    rivals = [classes[number] for number in order if number != target][:1]
+    threshold, one_class = fitted.threshold(fitted.choices.rejection_rate), fitted.choices.one_class
     rows, support = _support(fitted, query, classes[target])
     original = photo.picture(None, fitted.pixel_rule)
     return Explanation(
@@ -42,14 +47,13 @@ def explain_photo(fitted: Fitted, photo: Photo, label: Any = None) -> Explanatio
         asked=named is not None,
         probability=float(answer.probabilities[target]),
         unknown=answer.unknown,
+        novelty=answer.novelty,
+        threshold=threshold if math.isfinite(threshold) else None,
+        one_class=one_class,
         top=[Candidate(classes[n], float(answer.probabilities[n])) for n in order[:_TOP_CLASSES]],
         support=support,
-        rival=next(iter(_support(fitted, query, classes[rival])[1]), None),
-        maps={
-            title: (heat / heat.max().clamp_min(1e-30)).cpu().numpy()
-            for title, heat in _maps(fitted, whole, target).items()
-            if heat is not None
-        },
+        rival=next((photo for rival in rivals for photo in _support(fitted, query, rival)[1]), None),
+        maps={"What is new": _what_is_new(fitted, query)} if one_class else _class_maps(fitted, picture, target),
         matches=_matches(fitted, query, rows, support) if support else [],
         seen=framing_box(fitted.framing, 1, 1),
         size=original.size,
@@ -62,6 +66,8 @@ def _support(fitted: Fitted, query: Embeddings, target: Any) -> tuple[Tensor, li
     gallery = fitted.gallery
 
     def compare(rows: Tensor) -> Tensor:
+        if fitted.choices.one_class:
+            return unit(_stored(fitted, POOLED, rows)) @ unit(query[POOLED][0].float())
         scores = [
             fitted.weights[expert.name]
             * expert.compare(
@@ -95,6 +101,21 @@ def _matches(fitted: Fitted, query: Embeddings, rows: Tensor, support: list[Supp
 
 def _stored(fitted: Fitted, key: str, rows: Tensor) -> Tensor:
     return fitted.gallery.tensors[key][rows, fitted.view].float()
+
+
+def _what_is_new(fitted: Fitted, query: Embeddings) -> np.ndarray:
+    """From 0 to 1, and 0.5 at the threshold. It is not scaled to its peak, so a good photo has no bright spot."""
+    odds = (fitted.novelty_map(query)[0] / fitted.threshold(fitted.choices.rejection_rate or _USUAL_RATE)) ** _CONTRAST
+    return (odds / (1 + odds)).numpy()
+
+
+def _class_maps(fitted: Fitted, picture: Image.Image, target: int) -> dict[str, np.ndarray]:
+    whole = [squares_of(picture, source.encoder.preprocessing, ["whole"])[0] for source in fitted.sources]
+    return {
+        title: (heat / heat.max().clamp_min(1e-30)).cpu().numpy()
+        for title, heat in _maps(fitted, whole, target).items()
+        if heat is not None
+    }
 
 
 @torch.enable_grad()

@@ -47,6 +47,10 @@ class Explanation:
         asked: Whether that class was asked for. If not, it is the classifier's answer.
         probability: That class's probability.
         unknown: Whether the photo looks like none of the labelled ones.
+        novelty: The number behind `unknown`.
+        threshold: The novelty above which a photo is unknown; `None` if none ever is.
+        one_class: Whether the classifier knows only good photos. Its one map then shows what is new, and is 0.5 at the
+            threshold. `support` has the good photos that are most like this one.
         top: The five likeliest classes, best first, each with its `label` and `probability`.
         support: The class's labelled photos that speak most for it, best first. Each has a `name`, `label`, `id`,
             `score` and `thumbnail` (JPEG bytes, or `None`).
@@ -71,6 +75,9 @@ class Explanation:
     asked: bool = False
     probability: float
     unknown: bool
+    novelty: float = 0.0
+    threshold: float | None = None
+    one_class: bool = False
     top: list[Candidate]
     support: list[Support]
     rival: Support | None
@@ -96,7 +103,7 @@ class Explanation:
         def plain(support: Support) -> dict[str, Any]:
             return {key: value for key, value in support._asdict().items() if key != "thumbnail"}
 
-        simple = ("name", "label", "asked", "probability", "unknown", "seen", "size")
+        simple = ("name", "label", "asked", "probability", "unknown", "novelty", "threshold", "seen", "size")
         return {key: getattr(self, key) for key in simple} | {
             "top": [candidate._asdict() for candidate in self.top],
             "support": [plain(support) for support in self.support],

@@ -25,7 +25,7 @@ from fewsight.runtime.progress import log
 
 TOLERANCE = 0.02
 _MOST_BYTES = 2**31 - 2**26  # ONNX's limit for one file, less room for the graph
-_BORDERLINE = 0.005  # of novelty; so near the threshold, rounding may flip the flag
+_BORDERLINE = 0.02  # as a share of the threshold; so near it, rounding may flip the flag
 
 
 def export_onnx(fitted: Fitted, path: Path, novelty: bool = False) -> float:
@@ -110,7 +110,8 @@ def _require_exportable(whole: WholeClassifier) -> None:
     fitted = whole.fitted
     if any(isinstance(expert, NamedHead) and expert.head.traits.transductive for expert in fitted.experts):
         raise _refusal(fitted, "it is transductive, so a photo's answer would depend on the others in its batch")
-    tensors = [*whole.parameters(), whole.known, *(t for e in whole.experts for t in fitted.states[e.name].values())]
+    states = [tensor for expert in fitted.consulted for tensor in fitted.states[expert.name].values()]
+    tensors = {*whole.parameters(), *states, *(fitted.detector.tensors() if fitted.detector else [])}
     if (size := sum(tensor.nbytes for tensor in tensors)) > _MOST_BYTES:
         raise _refusal(fitted, f"it takes {size / 2**30:.1f} GiB, and one ONNX file holds under 2")
 
@@ -130,7 +131,7 @@ def _check(whole: WholeClassifier, content: bytes) -> float:
         difference = float(np.abs(probabilities - [answer.probabilities for answer in answers]).max())
         if not difference <= TOLERANCE:
             raise _refusal(fitted, f"its probabilities would differ by {difference:.3f}, over the limit of {TOLERANCE}")
-        clear = [abs(answer.novelty - whole.threshold) > _BORDERLINE for answer in answers]
+        clear = [abs(answer.novelty - whole.threshold) > _BORDERLINE * whole.threshold for answer in answers]
         if (unknown != [answer.unknown for answer in answers])[clear].any():
             raise _refusal(fitted, "it would flag other photos as unknown")
         largest = max(largest, difference)

@@ -40,8 +40,7 @@ class WholeClassifier(nn.Module):
         self.encoders = nn.ModuleList(source.encoder for source in fitted.sources)
         self.heads = nn.ModuleList(expert.head for expert in fitted.experts if isinstance(expert, NamedHead))
         # These are computed on first use, which must come before the trace.
-        self.experts, self.zero_shot = fitted.consulted, fitted.zero_shot
-        self.known = fitted.known if fitted.gallery.entries else torch.empty(0)
+        self.experts, self.zero_shot = fitted.readers(fitted.consulted), fitted.zero_shot
         self.threshold = min(_NEVER, fitted.threshold(fitted.choices.rejection_rate))
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:

@@ -23,7 +23,9 @@ PAGE = "index.html"
 _LARGE, _SMALL = 640, 300
 
 
-def write_explanations(out: Path, outcomes: Iterable[Explanation | ImageError], calibrated: bool) -> None:
+def write_explanations(
+    out: Path, outcomes: Iterable[Explanation | ImageError], calibrated: bool, one_class: bool = False
+) -> None:
     """Outcomes are dropped as they come, so memory holds only their parts of the page."""
     sections: list[Markup | ImageError] = []
     records: list[dict[str, Any]] = []
@@ -35,7 +37,7 @@ def write_explanations(out: Path, outcomes: Iterable[Explanation | ImageError], 
             sections.append(_section(outcome))
             records.append(outcome.as_dict() | _write_images(out, number, outcome))
     write_json(out / "explanations.json", records)
-    write_page(out / PAGE, "explanations.html", sections=sections, calibrated=calibrated)
+    write_page(out / PAGE, "explanations.html", sections=sections, calibrated=calibrated, one_class=one_class)
 
 
 def _write_images(out: Path, number: int, explanation: Explanation) -> dict[str, str]:

@@ -7,6 +7,7 @@ from fewsight.classifier.header import Header, untrained_caution
 from fewsight.core.errors import counted, printable, some
 
 _SHOWN = 5
+_ENOUGH_GOOD_PHOTOS = 10
 
 
 def summarise(header: Header) -> str:
@@ -17,6 +18,10 @@ def overview(header: Header) -> Iterator[str]:
     findings, choices = header.findings, header.choices
     names = [backbone.name for backbone in header.backbones]
     backbones = f"backbones {', '.join(names)}" if header.other_backbones else f"backbone {header.backbone}"
+    if choices.one_class:
+        yield f"One class, {findings.classes[0].label}, from {counted(findings.photos, 'photo')}; {backbones}."
+        yield from _inspection(header)
+        return
     yield f"{counted(len(findings.classes), 'class')}, {counted(findings.photos, 'photo')}; {backbones}."
     if findings.distinct_photos is not None and findings.distinct_photos < findings.photos:
         yield (
@@ -50,6 +55,8 @@ def overview(header: Header) -> Iterator[str]:
             f"One photo, {first.names[0]}, has {len(first.labels)} labels: {_listed(first.labels)}.{more} "
             "Keep each photo in one class."
         )
+    if header.negatives:
+        yield f"Photos that are like its {counted(len(header.negatives), 'negative')} are flagged unknown."
     if findings.photos:
         yield f"About {100 * choices.rejection_rate:g}% of new photos of these classes will be flagged unknown."
 
@@ -69,6 +76,23 @@ def _lines(header: Header) -> Iterator[str]:
         [f"{s.name}: labelled {s.label}, looks like {s.looks_like} ({s.probability:.0%})" for s in findings.suspects],
         2 * _SHOWN,
     )
+
+
+def _inspection(header: Header) -> Iterator[str]:
+    if header.untrained:
+        yield untrained_caution(header.untrained, header.backbone)
+    if header.negatives:
+        yield f"It also looks for what is new in {counted(len(header.negatives), 'negative')}."
+    if header.threshold is None:
+        yield "At a false-alarm rate of 0, no photo is flagged. Its novelty still ranks it."
+    else:
+        yield (
+            f"A photo is flagged unknown if its novelty is over {header.threshold:.3f}. "
+            f"About {100 * header.choices.rejection_rate:g}% of new good photos will be."
+        )
+    if (distinct := header.findings.distinct_photos or 0) < _ENOUGH_GOOD_PHOTOS:
+        yield f"That is a rough guess, from {counted(distinct, 'distinct photo')}. 16 or more give a better one."
+    yield "Good photos cannot show how many defects are caught. `fewsight test` measures that on some of each."
 
 
 def _expectation(findings: Findings) -> Iterator[str]:

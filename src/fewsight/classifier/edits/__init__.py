@@ -12,11 +12,13 @@ from fewsight.classifier.edits.adding import AddEmbedded, AddPhotos, AddUnlabell
 from fewsight.classifier.edits.base import Edit
 from fewsight.classifier.edits.choices import EmbedBackbone, KeepThumbnails
 from fewsight.classifier.edits.classes import AddClass, Describe, RemoveClass, RemoveDescription, RenameClass
+from fewsight.classifier.edits.negatives import AddNegatives
 from fewsight.classifier.edits.photos import KeepOneDuplicate, MovePhotos, RemovePhotos
 
 __all__ = [
     "AddClass",
     "AddEmbedded",
+    "AddNegatives",
     "AddPhotos",
     "AddUnlabelled",
     "Describe",
@@ -43,6 +45,7 @@ def edits_in_order(
     add: AddPhotos,
     describe: Describe,
     add_unlabelled: AddUnlabelled,
+    add_negatives: AddNegatives,
 ) -> list[Edit]:
     """The edits of one update. Removing comes first, so that a photo or a name can be replaced in one go."""
     destinations = defaultdict(list)
@@ -57,4 +60,5 @@ def edits_in_order(
         add,
         describe,
         add_unlabelled,
+        add_negatives,
     ]

@@ -7,7 +7,7 @@ from typing import Any
 from fewsight.classifier.edits.base import placements, with_gallery
 from fewsight.classifier.edits.wording import describe_placing, log_moves
 from fewsight.classifier.fitted import Draft
-from fewsight.classifier.fitting import check_size
+from fewsight.classifier.fitting import check_one_class, check_size
 from fewsight.classifier.inputs import Photo, rule_for
 from fewsight.classifier.intake import Intake, embed_unlabelled, take_in
 from fewsight.classifier.labels import resolve_labels
@@ -32,6 +32,8 @@ class AddPhotos:
         """The same edit, with the photos read and embedded for this draft."""
         labels = resolve_labels(self.labels, draft.all_classes)
         check_size(len({*draft.all_classes, *labels}), len(draft.gallery.entries) + len(labels))
+        if draft.choices.one_class:
+            check_one_class([*draft.all_classes, *labels], len(draft.gallery.entries) + len(labels))
         draft = replace(draft, pixel_rule=rule_for(self.photos, draft.pixel_rule))
         return AddEmbedded(take_in(draft, self.photos, labels, draft.gallery, self.skip_unreadable), labels)
 
@@ -61,7 +63,7 @@ class AddEmbedded:
         done = describe_placing(draft.gallery, gallery)
         if len(gallery.thumbnails) > len(draft.gallery.thumbnails) and not done:
             done = "add thumbnails"
-        draft = replace(draft, pixel_rule=self.intake.pixel_rule)
+        draft = replace(draft, pixel_rule=self.intake.pixel_rule, negatives=draft.negatives.without(given_ids))
         return with_gallery(draft, gallery, [*draft.all_classes, *self.labels]), done
 
 
@@ -74,6 +76,8 @@ class AddUnlabelled:
 
     def check(self, draft: Draft) -> None:
         """What can be refused before any photo is opened."""
+        if self.photos and draft.choices.one_class:
+            raise UsageError("A one-class classifier cannot learn from unlabelled photos, which may hold defects.")
         if (count := len(draft.unlabelled.entries) + len(self.photos)) > MOST_UNLABELLED:
             raise FewsightError(f"There are {count:,} unlabelled photos, over the limit of {MOST_UNLABELLED:,}.")
 

@@ -69,6 +69,8 @@ class Describe:
         for label, text in self.descriptions:
             if not isinstance(text, str) or not text.strip():
                 raise UsageError(f"The description of {resolve_labels([label], [])[0]!r} must be some words.")
+        if self.descriptions and draft.choices.one_class:
+            raise UsageError("A one-class classifier compares photos only, so it takes no description.")
         if self.descriptions and not reads_names(draft.choices.head):
             raise UsageError(f"The head '{draft.choices.head}' does not read descriptions. Use the head 'auto'.")
         if self.descriptions and draft.text_reader is None:

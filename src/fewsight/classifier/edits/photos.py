@@ -1,13 +1,14 @@
 """Edits of the photos that a classifier has."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fewsight.classifier.edits.base import placements, with_gallery
 from fewsight.classifier.edits.wording import classes_of, describe_placing, log_moves, names_of
 from fewsight.classifier.errors import NotFound
 from fewsight.classifier.fitted import Draft
+from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.labels import find_class, resolve_labels
 from fewsight.core.errors import counted, some
 
@@ -38,14 +39,14 @@ class MovePhotos:
 
 @dataclass(frozen=True)
 class RemovePhotos:
-    """Remove photos from every class that has them, or only from the class ``label``."""
+    """Remove photos from every class that has them, and from the negatives; or only from the class ``label``."""
 
     photos: Sequence[str]
     label: Any = None
 
     def apply(self, draft: Draft) -> tuple[Draft, str]:
-        gallery = draft.gallery
-        gone = [entry for photo in self.photos for entry in gallery.find(photo)]
+        gallery, findable = draft.gallery, Gallery(draft.gallery.entries + draft.negatives.entries)
+        gone = [entry for photo in self.photos for entry in findable.find(photo)]
         if self.label is not None:
             label = find_class(self.label, draft.all_classes)
             if not (gone := [entry for entry in gone if entry.label == label]):
@@ -54,6 +55,7 @@ class RemovePhotos:
             return draft, ""
         removed = set(gone)
         gallery = gallery.rebuilt([entry for entry in gallery.entries if entry not in removed])
+        draft = replace(draft, negatives=draft.negatives.without({entry.id for entry in gone}))
         return with_gallery(draft, gallery, draft.all_classes), f"remove {names_of(gone)} from {classes_of(gone)}"
 
 

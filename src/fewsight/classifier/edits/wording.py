@@ -27,7 +27,8 @@ def names_of(entries: list[SupportPhoto]) -> str:
 
 
 def classes_of(entries: list[SupportPhoto]) -> str:
-    return some(map(str, dict.fromkeys(entry.label for entry in entries)))
+    labels = dict.fromkeys(entry.label for entry in entries)
+    return some("the negatives" if label is None else str(label) for label in labels)
 
 
 def _moves(old: Gallery, new: Gallery) -> dict[SupportPhoto, SupportPhoto]:

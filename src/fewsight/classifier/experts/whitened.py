@@ -31,29 +31,29 @@ class _Whitened(Expert):
         ridge = self.ridge * vectors.square().sum(1).mean() / min(vectors.shape[1], _MOST_DIRECTIONS)
         axes, variances = principal_axes(vectors.sub_(means[labels]))
         state = {"centre": centre, "axes": axes, "shrink": 1 - (1 + variances / ridge).rsqrt()}
-        return state | {"means": _whiten(state, means)}
+        return state | {"means": whiten(state, means)}
 
     def amend(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
         """The whitening is kept, and only the changed classes get new means."""
         changed, means = places < 0, state["means"][places]
         vectors = unit(support[changed[labels]].float()).mean(1) - state["centre"]
         sums = torch.zeros_like(means).index_add_(0, labels[changed[labels]], vectors)
-        means[changed] = _whiten(state, sums[changed])
+        means[changed] = whiten(state, sums[changed])
         return state | {"means": means}
 
     def adapt(self, state: State, shots: Tensor, unlabelled: Tensor, shares: Tensor, kept: float) -> State:
-        vectors = _whiten(state, unit(unlabelled.float()).mean(1) - state["centre"])
+        vectors = whiten(state, unit(unlabelled.float()).mean(1) - state["centre"])
         means = unit(shots[:, None] * state["means"] + shares.T @ vectors)
         return state | {"means": means.lerp(state["means"], kept)}
 
     def score(self, state: State, queries: Tensor, lead: Tensor) -> Tensor:
-        return _whiten(state, unit(queries) - state["centre"]) @ state["means"].T
+        return whiten(state, unit(queries) - state["centre"]) @ state["means"].T
 
     def compare(self, state: State, query: Tensor, photos: Tensor) -> Tensor:
-        return _whiten(state, unit(photos) - state["centre"]) @ _whiten(state, unit(query) - state["centre"])
+        return whiten(state, unit(photos) - state["centre"]) @ whiten(state, unit(query) - state["centre"])
 
 
-def _whiten(state: State, vectors: Tensor) -> Tensor:
+def whiten(state: State, vectors: Tensor) -> Tensor:
     return unit(vectors - (vectors @ state["axes"].T * state["shrink"]) @ state["axes"])
 
 

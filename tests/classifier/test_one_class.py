@@ -1,0 +1,107 @@
+"""Inspection from good photos only."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fewsight import FewShotClassifier, FewsightError
+from tests.helpers.commands import command
+from tests.helpers.images import pattern
+
+
+def good(copy):
+    return pattern(0, copy, side=32, noise=12)
+
+
+def marked(copy, top=0, left=24):
+    image = good(copy)
+    image[top : top + 8, left : left + 8] = 255 * (np.indices((8, 8)).sum(0)[..., None] // 2 % 2)
+    return image
+
+
+def write(folder, images):
+    folder.mkdir(parents=True)
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"{number}.png")
+    return folder
+
+
+def novelties(classifier, images):
+    return np.array([answer.novelty for answer in classifier.classify(images)])
+
+
+@pytest.fixture(scope="module")
+def stored(backbone, tmp_path_factory):
+    file = tmp_path_factory.mktemp("one-class") / "good.fewsight"
+    FewShotClassifier(backbone, one_class=True).fit(map(good, range(16))).save(file)
+    return file
+
+
+@pytest.fixture
+def inspector(stored):
+    return FewShotClassifier.load(stored)
+
+
+def test_defects_are_flagged_and_good_photos_at_the_set_rate(inspector):
+    (answer,) = inspector.classify([marked(20)])
+    assert (answer.label, answer.probability, answer.unknown) == ("good", 1, True)
+    assert inspector.score([good(23), marked(21), marked(22)], ["good", "crack", "good"]) == pytest.approx(2 / 3)
+    scores = novelties(inspector, map(good, range(100, 200)))
+    assert np.mean(scores > inspector.threshold_) <= 0.1
+    assert 0.25 < np.mean(scores > inspector.set_params(rejection_rate=0.5).threshold_) < 0.75
+
+
+def test_a_defect_in_one_good_photo_excuses_no_other(backbone):
+    classifier = FewShotClassifier(backbone, one_class=True).fit([*map(good, range(15)), marked(15)])
+    assert novelties(classifier, [marked(20)])[0] > 2 * novelties(classifier, map(good, range(20, 30))).max()
+
+
+def test_a_negative_raises_the_novelty_of_its_kind_of_defect(inspector):
+    images = [marked(20), good(23)]
+    before = novelties(inspector, images)
+    after = novelties(inspector.update(negatives=[marked(30)]), images)
+    assert after[0] > 2 * before[0]
+    assert after[1] == pytest.approx(before[1], rel=0.05)
+
+
+def test_the_commands_take_loose_photos_or_one_class_folder(backbone, inspector, tmp_path, capsys):
+    folder, file = write(tmp_path / "parts" / "ok", map(good, range(16))), tmp_path / "parts.fewsight"
+    heap = write(tmp_path / "heap", [good(23), marked(21)])
+    for source, label in ((folder, "good"), (folder.parent, "ok")):
+        assert command(capsys, "fit", source, "--one-class", "--backbone", backbone, "--out", file).status == 0
+        rows = list(map(json.loads, command(capsys, "predict", file, heap, "--format", "jsonl").out.splitlines()))
+        assert [(row["label"], row["unknown"]) for row in rows] == [(label, False), (label, True)]
+        assert [row["novelty"] for row in rows] == pytest.approx(novelties(inspector, [good(23), marked(21)]), 0.01)
+    assert f"over {inspector.threshold_:.3f}" in command(capsys, "inspect", file).out
+    assert "One class, ok, from 17 photos" in command(capsys, "update", file, heap / "0.png").out
+    assert command(capsys, "explain", file, heap / "1.png", "--out", tmp_path / "why").status == 0
+    assert "Something is new" in (tmp_path / "why" / "index.html").read_text()
+
+
+def test_good_photos_are_not_guessed_among_others(photos, stored, tmp_path, capsys):
+    out = ("--one-class", "--out", tmp_path / "x.fewsight")
+    assert "these are 4 classes" in command(capsys, "fit", photos, *out).err
+    write(write(tmp_path / "mixed", [good(0), good(1)]) / "old", [good(2), good(3)])
+    assert "both photos and folders" in command(capsys, "fit", tmp_path / "mixed", *out).err
+    file = shutil.copy(stored, tmp_path)
+    assert "good photos only" in command(capsys, "update", file, "--add-class", "crack").err
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "cause"),
+    [
+        ({}, {"images": [good(0), good(0)]}, "2 different good photos"),
+        ({}, {"labels": ["a", "b"]}, "good photos only"),
+        ({}, {"images": ["absent.png"] * 1001}, "over the limit of 1,000"),
+        ({}, {"unlabelled": [good(2)]}, "unlabelled"),
+        ({}, {"descriptions": {"good": "a tile"}}, "no description"),
+        ({"head": "probe"}, {}, "no head or framing"),
+        ({"framing": "centre"}, {}, "no head or framing"),
+    ],
+)
+def test_what_one_class_cannot_use_is_refused(backbone, settings, arguments, cause):
+    with pytest.raises(FewsightError, match=cause):
+        FewShotClassifier(backbone, one_class=True, **settings).fit(**{"images": [good(0), good(1)]} | arguments)
