@@ -80,3 +80,10 @@ def test_a_list_that_may_hold_labels_is_never_replaced(capsys, classifier_file, 
     words = ["suggest", classifier_file, heap, "--count", 2, "--out", tmp_path / "todo.csv"]
     assert [command(capsys, *words).status for _ in range(2)] == [0, 1]
     assert (tmp_path / "todo.csv").read_bytes().startswith(b"\xef\xbb\xbfpath,label,guess")
+
+
+def test_a_negative_is_not_suggested_and_a_test_names_it(backbone):
+    (negative, *others), labels = samples([30, 20], [10, 11])
+    classifier = FewShotClassifier(backbone).fit(*samples([20, 21], [0]), negatives=[negative])
+    assert sorted(each.index for each in classifier.suggest([negative, *others])) == [1, 2, 3]
+    assert [each.path for each in classifier.test([negative, *others], labels).seen] == ["image 0"]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -13,7 +14,7 @@ from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.findings import Band, wilson_interval
 from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.gathering import reliability_bands
-from fewsight.classifier.inputs import Photo
+from fewsight.classifier.inputs import Photo, good_photos, labelled_photos
 from fewsight.classifier.labels import look_alikes, resolve_labels, sorted_classes
 from fewsight.classifier.recognising import Recogniser
 from fewsight.core.errors import FewsightError, some, suggest
@@ -21,6 +22,15 @@ from fewsight.data.images import ImageError, all_readable
 from fewsight.runtime.progress import log
 
 _MOST_MATRIX_CLASSES = 1000
+
+
+def photos_to_test(
+    fitted: Fitted, source: Path, label_column: str | None = None, path_column: str | None = None
+) -> tuple[list[Photo], list[Any]]:
+    """With their labels. For a one-class classifier, loose photos are good ones."""
+    if fitted.choices.one_class:
+        return good_photos(source, label_column, path_column, fitted.classes[0], split="test")
+    return labelled_photos(source, label_column, path_column, fitted.classes, split="test")
 
 
 def assess(

@@ -52,7 +52,7 @@ class Answered(Settings):
 
 
 class Seen(Settings):
-    """A photo that is the labelled photo ``fitted_as``, or a copy of it."""
+    """A photo that is the labelled photo or negative ``fitted_as``, or a copy of it."""
 
     path: str
     fitted_as: str
@@ -132,8 +132,8 @@ class Assessment(Settings):
         """A sentence on the photos that were ``seen``; empty if there are none."""
         if not self.seen:
             return ""
-        rest = "" if self.unseen_accuracy is None else f" Without them it is {self.unseen_accuracy:.1f}%."
+        rest = "" if self.unseen_accuracy is None else f" Without them the accuracy is {self.unseen_accuracy:.1f}%."
         return printable(
-            f"The accuracy is too high, because the classifier was fitted on {len(self.seen):,} of these photos or on "
+            f"These figures are too good, because the classifier was fitted on {len(self.seen):,} of the photos or on "
             f"copies of them: {some((each.path for each in self.seen), 3)}.{rest}"
         )

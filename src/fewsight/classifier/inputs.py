@@ -112,7 +112,11 @@ def labelled_photos(
 
 
 def good_photos(
-    source: Path, label_column: str | None = None, path_column: str | None = None, label: Any = GOOD
+    source: Path,
+    label_column: str | None = None,
+    path_column: str | None = None,
+    label: Any = GOOD,
+    split: str = "train",
 ) -> tuple[list[Photo], list[Any]]:
     """The same for a one-class classifier, which also takes loose photos, as ``label``: one, a folder or an archive."""
     if source.is_file() and is_image(source):
@@ -127,7 +131,7 @@ def good_photos(
                 )
             photos = loose_photos([str(source)])
             return photos, [label] * len(photos)
-    return labelled_photos(source, label_column, path_column, [] if label == GOOD else [label])
+    return labelled_photos(source, label_column, path_column, [] if label == GOOD else [label], split)
 
 
 def loose_photos(paths: Iterable[str]) -> list[Photo]:

@@ -119,8 +119,13 @@ def _intake(
     return Intake(replace(embedded.rebuilt(entries), thumbnails=reader.thumbnails), outcomes, reader.draft.pixel_rule)
 
 
+def make_id(square: np.ndarray) -> str:
+    """A photo's id, from the first backbone's input [S, S, 3] in the first framing."""
+    return hashlib.sha256(square.data).hexdigest()[:16]
+
+
 def make_signature(square: np.ndarray) -> np.ndarray:
-    """A tiny uint8 copy of the first backbone's input [S, S, 3], in the first framing."""
+    """A tiny uint8 copy of the same."""
     return np.array(Image.fromarray(square).resize((_SIGNATURE_SIDE, _SIGNATURE_SIDE), Image.Resampling.BOX))
 
 
@@ -161,7 +166,7 @@ class _Reader:
             square = squares[0][0].numpy()
             self.signatures[row] = make_signature(square)
             self.sketches[row] = make_sketch(picture)
-            digest = hashlib.sha256(square.data).hexdigest()[:16]
+            digest = make_id(square)
             if self.keep_thumbnails:
                 self.thumbnails[digest] = make_thumbnail(picture)
             return SupportPhoto(self.photos[row].name, labels[row], digest)

@@ -47,11 +47,10 @@ def test(
     if min_accuracy is not None and not (min_accuracy == 0 or 1 <= min_accuracy <= 100):
         raise UsageError(f"--min-accuracy {min_accuracy:g}: expected a percent from 1 to 100, such as 90.")
 
-    from fewsight.assessment.assess import assess
+    from fewsight.assessment.assess import assess, photos_to_test
     from fewsight.classifier.file import read_classifier
     from fewsight.classifier.fitting import with_choices
     from fewsight.classifier.header import Choices
-    from fewsight.classifier.inputs import labelled_photos
     from fewsight.classifier.labels import Typed
     from fewsight.report.assessment import summarise_assessment
     from fewsight.runtime.device import Runtime
@@ -60,7 +59,7 @@ def test(
     check_options(Choices, rejection_rate=rejection_rate or 0)
     check_if_asked(report, classifier)
     fitted = with_choices(read_classifier(classifier, Runtime.choose(device, precision)), rejection_rate)
-    found, labels = labelled_photos(photos, label_column, path_column, fitted.classes, split="test")
+    found, labels = photos_to_test(fitted, photos, label_column, path_column)
     good_labels = [Typed(label) for label in good or []]
     result = assess(fitted, found, labels, good=good_labels, skip_unreadable=True, cache=cache)
     print(json.dumps(result.model_dump(), indent=2) if as_json else summarise_assessment(result))

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fewsight.assessment.assess import assess
+from fewsight.assessment.assess import assess, photos_to_test
 from fewsight.assessment.result import Assessment
-from fewsight.classifier.inputs import as_photos, labelled_photos
+from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.labels import plain_labels
 from fewsight.core.errors import FewsightError, printable
 from fewsight.data.archives import is_archive
@@ -60,7 +60,7 @@ class Heaps(FittedState):
         if labels is not None:
             photos, truth = paired(images, labels)  # type: ignore[arg-type]
         elif isinstance(images, str | os.PathLike):
-            photos, truth = labelled_photos(Path(images), known=fitted.classes, split="test")
+            photos, truth = photos_to_test(fitted, Path(images))
         else:
             raise FewsightError("Give each image's label, or name a folder of class folders or a label file.")
         if report:

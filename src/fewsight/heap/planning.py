@@ -70,7 +70,8 @@ def plan_sort(fitted: Fitted, photos: Sequence[Photo], out: Path, record: Record
 
 def _rows_in(record: Record, photos: Sequence[Photo]) -> dict[int, int]:
     """The record's row for the number of each photo that it has. A file that the heap holds twice has two."""
-    unclaimed, rows = defaultdict(deque[int]), {}
+    unclaimed: dict[str, deque[int]] = defaultdict(deque)
+    rows = {}
     for row, placement in enumerate(record.placements):
         unclaimed[placement.digest].append(row)
     for number, file in enumerate(map(file_of, photos) if unclaimed else []):

@@ -52,6 +52,6 @@ def identity_of(fitted: Fitted) -> str:
     """A digest of what the classifier was made from, which is the same before it is saved and after."""
     galleries = [part for part in vars(fitted.as_draft()).values() if isinstance(part, Gallery)]
     photos = [sorted((repr(entry.label), entry.id) for entry in gallery.entries) for gallery in galleries]
-    choices = [fitted.choices.head, fitted.choices.rejection_rate, fitted.choices.one_class, fitted.framing]
+    choices = [fitted.choices.model_dump(exclude={"thumbnails"}, exclude_defaults=True), fitted.framing]
     words = sorted(map(repr, fitted.descriptions.items()))
     return short_digest([[source.name for source in fitted.sources], photos, choices, words])

@@ -84,8 +84,10 @@ def suggest_photos(fitted: Fitted, photos: Sequence[Photo], count: int = 20, cac
 
 
 def labelled_vectors(fitted: Fitted) -> torch.Tensor | None:
-    """The ``joint_vector`` [m, C] of each photo that the classifier has; None if it has none."""
-    return joint_vector(fitted.gallery.tensors, len(fitted.sources))[:, fitted.view] if fitted.gallery.entries else None
+    """The ``joint_vector`` [m, C] of each labelled photo and each negative; None if there is none."""
+    galleries = [gallery for gallery in (fitted.gallery, fitted.negatives) if gallery.entries]
+    vectors = [joint_vector(gallery.tensors, len(fitted.sources))[:, fitted.view] for gallery in galleries]
+    return torch.cat(vectors) if vectors else None
 
 
 def _reason(answer: Prediction) -> Reason:
