@@ -7,7 +7,9 @@ Each set is NAME=FOLDER:CLASSES:PHOTOS. Five photos of each class are fitted, an
 """
 
 import argparse
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from measuring import estimate, save_result
 from photo_sets import PhotoSet, cache_features, photo_set
 
 from fewsight.classifier.editor import empty_draft
+from fewsight.classifier.file import write_classifier
 from fewsight.classifier.fitted import Choices, Draft, Fitted
 from fewsight.classifier.fitting import fit_draft
 from fewsight.classifier.gallery import Gallery
@@ -53,32 +56,36 @@ def answers(fitted: Fitted, gallery: Gallery) -> np.ndarray:
     return np.array([answer.label for answer in fitted.answer(queries, 0)])
 
 
+def file_row(photos: PhotoSet, cache: Path, out: Path) -> dict[str, object]:
+    draft = empty_draft([DEFAULT_BACKBONE], Choices(), Runtime.choose("cpu"))
+    gallery, (support, tested) = cached_gallery(draft, photos, cache), draw(photos.labels, 0)
+    fitted, file = fit_draft(replace(draft, gallery=gallery.select(support))), out / f"{photos.name}-int8.onnx"
+    write_classifier(out / f"{photos.name}.fewsight", fitted)
+    report = export_int8(fitted, file)
+    small = ExportedClassifier.load(file).classify([photos.paths[row] for row in tested])
+    before, after = answers(fitted, gallery.select(tested)), np.array([answer.label for answer in small])
+    truth = np.array(photos.labels)[tested]
+    gain = 100 * ((after == truth).astype(float) - (before == truth))
+    row = {
+        "Set": photos.name,
+        "Photos fitted": len(support),
+        "Photos tested": len(tested),
+        "float32 file, MB": report.float32_megabytes,
+        "8-bit file, MB": file.stat().st_size / 1e6,
+        "`predict`, % right": 100 * float((before == truth).mean()),
+        "Change in 8 bits, points": estimate(gain.mean(), 1.96 * gain.std(ddof=1) / len(gain) ** 0.5),
+        "Changed answers, %": 100 * float((before != after).mean()),
+        "Loss that `export` expected": report.expected_loss,
+    }
+    print(row, flush=True)
+    return row
+
+
 def files(sets: list[PhotoSet], cache: Path, out: Path) -> None:
-    draft, rows = empty_draft([DEFAULT_BACKBONE], Choices(), Runtime.choose("cpu")), []
-    for photos in sets:
-        gallery, (support, tested) = cached_gallery(draft, photos, cache), draw(photos.labels, 0)
-        fitted, file = fit_draft(replace(draft, gallery=gallery.select(support))), out / f"{photos.name}-int8.onnx"
-        report = export_int8(fitted, file)
-        small = ExportedClassifier.load(file).classify([photos.paths[row] for row in tested])
-        before, after = answers(fitted, gallery.select(tested)), np.array([answer.label for answer in small])
-        truth = np.array(photos.labels)[tested]
-        gain = 100 * ((after == truth).astype(float) - (before == truth))
-        rows.append(
-            {
-                "Set": photos.name,
-                "Photos fitted": len(support),
-                "Photos tested": len(tested),
-                "float32 file, MB": report.float32_megabytes,
-                "8-bit file, MB": file.stat().st_size / 1e6,
-                "`predict`, % right": 100 * float((before == truth).mean()),
-                "Change in 8 bits, points": estimate(gain.mean(), 1.96 * gain.std(ddof=1) / len(gain) ** 0.5),
-                "Changed answers, %": 100 * float((before != after).mean()),
-                "Loss that `export` expected": report.expected_loss,
-            }
-        )
-        print(rows[-1], flush=True)
-    precision = draft.source.encoder.runtime.precision
-    save_result("int8", rows, budget=f"one draw of {SHOTS} photos a class; `predict` in {precision}", seeds=[0])
+    with ProcessPoolExecutor(len(sets)) as pool:  # tracing takes one core
+        rows = list(pool.map(partial(file_row, cache=cache, out=out), sets))
+    budget = f"one draw of {SHOTS} photos a class; `predict` in {Runtime.choose('cpu').precision}"
+    save_result("int8", rows, budget=budget, seeds=[0])
 
 
 class Backbone(torch.nn.Module):

@@ -17,6 +17,7 @@ from fewsight.classifier.file import read_classifier
 from fewsight.classifier.inputs import FRAMINGS, squares_of
 from fewsight.config.schema import Preprocessing
 from fewsight.export import quantising
+from fewsight.export.comparison import compare
 from fewsight.export.graph import WholeClassifier, trace
 from fewsight.export.resizing import resize
 from fewsight.export.rounding import choose_rounding, to_int8
@@ -160,6 +161,24 @@ def test_int8_needs_photos_to_calibrate_on(capsys, tmp_path):
     assert "with --photos" in command(capsys, "export", bare, "--out", out, "--int8").err
     assert "None of the photos" in command(capsys, "export", bare, "--out", out, "--int8", "--photos", bare).err
     assert command(capsys, "export", bare, "--out", out, "--photos", bare).status == 2
+
+
+def test_int8_judges_one_class_by_its_flags():
+    def file(shift):
+        """Its novelty is its one pixel plus ``shift``, and the threshold is 100."""
+        return onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 18]>
+            g (uint8[1, 1, 1, 1] image) => (float[1, 1] probabilities, bool[1] unknown, float[1] novelty)
+            <float[1, 1] one = {{1}}, float shift = {{{shift}}}, float cut = {{100}}, int64[1] flat = {{1}}> {{
+                probabilities = Identity(one)
+                pixels = Cast<to = 1>(image)
+                pixel = Reshape(pixels, flat)
+                novelty = Add(pixel, shift)
+                unknown = Greater(novelty, cut)
+            }}""").SerializeToString()
+
+    pictures = [np.full((1, 1, 1), value, np.uint8) for value in (10, 80, 95, 200)]
+    report = compare(file(0), file(30), pictures, threshold=100)
+    assert (report.changed_answers, report.changed_flags, report.expected_loss) == (0, 2, 25)  # 95 was borderline
 
 
 def test_rounding_suits_loud_channels_and_one_sided_inputs():

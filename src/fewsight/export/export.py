@@ -31,7 +31,7 @@ _BORDERLINE = 0.02  # as a share of the threshold; so near it, rounding may flip
 def export_onnx(fitted: Fitted, path: Path, novelty: bool = False) -> float:
     """Write the file, and give the largest difference in a probability that its check found."""
     _prepare(fitted, path)
-    graph, difference = _checked_graph(fitted)
+    graph, difference = _checked_graph(fitted, novelty)
     write_bytes(path, graph.content(novelty))
     return difference
 
@@ -47,7 +47,7 @@ def export_int8(
     from fewsight.export.quantising import quantise
 
     samples = own_samples(fitted) if photos is None else given_samples(fitted, photos)
-    graph, _ = _checked_graph(fitted)
+    graph, _ = _checked_graph(fitted, novelty)
     small = replace(
         graph,
         model=quantise(graph.model, graph.features, samples.calibration),
@@ -78,9 +78,9 @@ def _prepare(fitted: Fitted, path: Path) -> None:
         )
 
 
-def _checked_graph(fitted: Fitted) -> tuple[Graph, float]:
+def _checked_graph(fitted: Fitted, novelty: bool) -> tuple[Graph, float]:
     with _on_the_cpu(fitted) as plain:
-        whole = WholeClassifier(plain)
+        whole = WholeClassifier(plain, mapped=novelty)
         _require_exportable(whole)
         log.info("Tracing the classifier. This can take a minute.")
         try:

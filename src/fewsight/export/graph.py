@@ -26,17 +26,20 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _OPSET = 18
-_OUTPUTS = ["probabilities", "unknown", "novelty"]
 _NEVER = torch.finfo(torch.float32).max  # as a threshold; a file should hold no infinity
 _DESCRIPTION = "image: uint8 [batch, height, width, 3], upright RGB. The metadata key 'classes' names the columns."
 
 
 class WholeClassifier(nn.Module):
-    """uint8 [B, H, W, 3] -> probabilities [B, N], unknown [B], novelty [B] and each backbone's pooled vector."""
+    """uint8 [B, H, W, 3] -> probabilities [B, N], unknown [B], novelty [B] and each backbone's pooled vector.
 
-    def __init__(self, fitted: Fitted) -> None:
+    With ``mapped``, a one-class classifier also gives each patch's novelty [B, h, w], before the pooled vectors.
+    """
+
+    def __init__(self, fitted: Fitted, mapped: bool = False) -> None:
         super().__init__()
-        self.fitted = fitted
+        self.fitted, self.mapped = fitted, mapped and fitted.choices.one_class
+        self.outputs = ["probabilities", "unknown", "novelty", *(["novelty_map"] if self.mapped else [])]
         self.encoders = nn.ModuleList(source.encoder for source in fitted.sources)
         self.heads = nn.ModuleList(expert.head for expert in fitted.experts if isinstance(expert, NamedHead))
         # These are computed on first use, which must come before the trace.
@@ -51,7 +54,8 @@ class WholeClassifier(nn.Module):
         queries = embed_features(self.experts, features)
         logits = fitted.logits(queries)
         novelty = fitted.novelty(queries, logits)
-        return logits.softmax(1), novelty > self.threshold, novelty, *(own.pooled for own in features)
+        maps = [fitted.novelty_map(queries)] if self.mapped else []
+        return logits.softmax(1), novelty > self.threshold, novelty, *maps, *(own.pooled for own in features)
 
     def metadata(self) -> Metadata:
         fitted = self.fitted
@@ -77,9 +81,9 @@ class Graph:
     metadata: Metadata
 
     def content(self, novelty: bool = False) -> bytes:
-        """An ONNX file with the two usual outputs, and with ``novelty`` that as a third."""
+        """An ONNX file with the two usual outputs, and with ``novelty`` the others that users may ask for."""
         model = deepcopy(self.model)
-        del model.graph.output[3 if novelty else 2 :]
+        del model.graph.output[-len(self.features) if novelty else 2 :]
         model.producer_name, model.producer_version, model.doc_string = "fewsight", __version__, _DESCRIPTION
         for key, value in self.metadata.model_dump(mode="json").items():
             model.metadata_props.add(key=key, value=json.dumps(value))
@@ -94,7 +98,7 @@ def trace(whole: WholeClassifier) -> Graph:
             whole.eval(),
             (example,),
             input_names=["image"],
-            output_names=[*_OUTPUTS, *features],
+            output_names=[*whole.outputs, *features],
             custom_translation_table={torch.ops.aten.gelu.default: _gelu},
             dynamic_shapes={"image": {0: "batch", 1: "height", 2: "width"}},
             opset_version=_OPSET,
