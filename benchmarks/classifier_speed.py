@@ -4,12 +4,13 @@
     python benchmarks/classifier_speed.py presets PHOTOS
     python benchmarks/classifier_speed.py scale PHOTOS [--backbone NAME]
 
-PHOTOS is a folder of class folders: 10 or more for speed, and 1,000 or more for scale. Five photos of each are used.
-Run it on a quiet machine, under Linux.
+PHOTOS is a folder of class folders: 10 or more for speed and presets, and 1,000 or more for scale. Five photos of each
+are used. Run it on a quiet machine, under Linux.
 """
 
 import argparse
 import resource
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +25,7 @@ from fewsight.core.defaults import DEFAULT_BACKBONE
 from fewsight.data.folders import list_classes
 from fewsight.runtime.device import Runtime
 
-SHOTS = 5
+SHOTS, TIMED = 5, 16
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -65,18 +66,31 @@ def speed(folder: Path) -> None:
 
 def presets(folder: Path) -> None:
     """Each preset beside plain float32 loops over its backbones at 224 px, and the peak memory of the command."""
-    paths, labels = first_classes(folder, 4)
-    dino = seconds(partial(class_tokens, load_network(), paths), repeats=2)
-    siglip, rows = seconds(partial(siglip_vectors, load_siglip(), paths), repeats=2), []
-    for preset, plain in (("fast", dino), ("default", dino), ("best", dino + siglip)):
-        classifier = FewShotClassifier(preset=preset, device="cpu").fit(paths, labels)
-        predict = seconds(partial(classifier.predict, paths), repeats=2)
-        with TemporaryDirectory() as temporary:
-            classifier.save(file := Path(temporary) / "a.fewsight")
-            peak = python(*FEWSIGHT, "predict", file, *paths, "--device", "cpu").megabytes
-        figures = {"`predict`, photos a second": len(paths) / predict, "Ratio to the plain loops": plain / predict}
-        rows.append({"Preset": preset} | figures | {"Peak memory of the command, MB": peak})
-    save_result("classifier-preset-speed", rows, budget=f"{len(paths)} photos")
+    paths, labels = first_classes(folder, 7)  # more than the 32 photos that are decoded at once
+    timed, rows = paths[:TIMED], []
+    dino = seconds(partial(class_tokens, load_network(), timed), repeats=2)
+    siglip = seconds(partial(siglip_vectors, load_siglip(), timed), repeats=2)
+    with TemporaryDirectory() as temporary:
+        for preset, plain in (("fast", dino), ("default", dino), ("best", dino + siglip)):
+            file = Path(temporary) / f"{preset}.fewsight"
+            FewShotClassifier(preset=preset, device="cpu").fit(paths[: 2 * SHOTS], labels[: 2 * SHOTS]).save(file)
+            row = {"Preset": preset}
+            for precision in sorted({Runtime.choose("cpu").precision, "float32"}):
+                classifier = FewShotClassifier.load(file, device="cpu", precision=precision)
+                predict = seconds(partial(classifier.predict, timed), repeats=2)
+                row[f"Photos a second, {precision}"] = len(timed) / predict
+                row[f"Ratio to the loops, {precision}"] = plain / predict
+            rows.append(row | {"Peak memory of the command, MB": peak_megabytes("predict", file, *paths)})
+    save_result("classifier-preset-speed", rows, budget=f"{len(timed)} photos, and {len(paths)} for the memory")
+
+
+def peak_megabytes(*words: object) -> float:
+    """Through a small process in between, as Linux counts a parent's memory into its child's peak."""
+    between = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return int(python("-c", between, sys.executable, *FEWSIGHT, *words, "--device", "cpu").output) / 1e3
 
 
 def scale(folder: Path, backbone: str) -> None:

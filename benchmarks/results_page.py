@@ -8,7 +8,6 @@ Each section goes between the two ``<!-- name -->`` lines that any page under do
 import json
 import sys
 from collections import Counter
-from pathlib import Path
 
 from measuring import ROOT, result_section, rewritten, table
 
@@ -35,14 +34,6 @@ def models() -> str:
             ]
         )
     return table(["Model", "1 shot", "5 shots", "Recipe", "Weights", "Steps", "Minutes × threads"], rows)
-
-
-def benchmark(file: Path) -> str:
-    kept = json.loads(file.read_text("utf-8"))
-    if "command" in kept:
-        return result_section(file)
-    setting = f"Budget: {kept['budget']}. Seed: {kept['seed']}. {kept['machine']}."
-    return "\n\n".join([setting, "\n".join(["```sh", *kept["commands"], "```"]), table(kept["columns"], kept["rows"])])
 
 
 def reading_order(name: str) -> tuple[str, bool, bool, str]:
@@ -113,7 +104,7 @@ def sections() -> dict[str, str]:
             f"{page}-experiments": experiments([outcome for outcome in outcomes if page_of(outcome) == page])
             for page in ("mlcn", "qpn", "methods")
         },
-        **{file.stem: benchmark(file) for file in sorted((ROOT / "results/benchmarks").glob("*.json"))},
+        **{file.stem: result_section(file) for file in sorted((ROOT / "results/benchmarks").glob("*.json"))},
     }
 
 
