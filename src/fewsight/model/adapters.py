@@ -36,7 +36,7 @@ def with_adapter(base: Source, adapter: bytes) -> Source:
         factors = safetensors.torch.load(adapter)
         for layer in {name.rpartition("/")[0] for name in factors}:
             weight = backbone.get_parameter(f"{layer}.weight")
-            weight += (factors[f"{layer}/up"].float() @ factors[f"{layer}/down"].float()).to(weight)
+            weight.addmm_(factors[f"{layer}/up"].to(weight), factors[f"{layer}/down"].to(weight))
     except (safetensors.SafetensorError, AttributeError, KeyError, RuntimeError) as error:
         raise FewsightError(f"The fine-tuned weights do not fit {base.name}.") from error
     encoder = Encoder(backbone, base.encoder.preprocessing).eval()
