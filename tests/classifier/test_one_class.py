@@ -4,12 +4,15 @@ import json
 import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
 from fewsight import FewShotClassifier, FewsightError
 from tests.helpers.commands import command
-from tests.helpers.images import pattern
+from tests.helpers.images import pattern, samples
+from tests.helpers.pretrained import save_network
+from tests.helpers.stored import FORMATS
 
 
 def good(copy):
@@ -40,6 +43,15 @@ def stored(backbone, tmp_path_factory):
     return file
 
 
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """On two transformers, whose patches of 8 px mostly see themselves, and with a negative."""
+    folder = tmp_path_factory.mktemp("transformer")
+    save_network(folder)
+    classifier = FewShotClassifier([folder, f"{folder}:48px"], one_class=True, precision="float32")
+    return classifier.fit(map(good, range(16)), negatives=[marked(30, 8, 8)])
+
+
 @pytest.fixture
 def inspector(stored):
     return FewShotClassifier.load(stored)
@@ -52,6 +64,23 @@ def test_defects_are_flagged_and_good_photos_at_the_set_rate(inspector):
     scores = novelties(inspector, map(good, range(100, 200)))
     assert np.mean(scores > inspector.threshold_) <= 0.1
     assert 0.25 < np.mean(scores > inspector.set_params(rejection_rate=0.5).threshold_) < 0.75
+
+
+@pytest.mark.parametrize(("top", "left"), [(0, 24), (24, 0)])
+def test_the_heat_map_peaks_on_the_defect_and_is_cold_without_one(local, top, left):
+    bad, fine = local.explain([marked(20, top, left), good(23)])
+    row, column = np.unravel_index(bad.heat_map.argmax(), (32, 32))
+    assert (row // 8, column // 8) == (top // 8, left // 8)
+    assert bad.heat_map.max() > 0.5 > fine.heat_map.mean()
+    assert bad.novelty > bad.threshold == local.threshold_
+
+
+def test_an_export_has_the_two_usual_outputs_and_the_same_verdicts(tmp_path):
+    classifier, images = FewShotClassifier.load(FORMATS / "v2/one-class.fewsight"), samples([20, 22], [0, 1])[0]
+    classifier.export(tmp_path / "a.onnx")
+    probabilities, unknown = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"image": np.array(images)})
+    assert probabilities.tolist() == [[1]] * 4
+    assert unknown.tolist() == [answer.unknown for answer in classifier.classify(images)] == [False, False, True, True]
 
 
 def test_a_defect_in_one_good_photo_excuses_no_other(backbone):

@@ -52,6 +52,22 @@ def test_so_does_one_with_several_backbones_words_a_heap_turns_and_an_adapter(fi
     assert "names" in fitted.weights and fitted.gallery.tensors["pooled-3-turned"].shape == (5, 3, 16)
 
 
+@pytest.mark.parametrize(("rate", "flags"), [(0.05, "000111101111"), (0.5, "111111111111")])
+def test_a_first_version_flags_the_photos_that_its_release_did(rate, flags):
+    classifier = FewShotClassifier.load(FORMATS / "v1/auto.fewsight", precision="float32")
+    answers = classifier.set_params(rejection_rate=rate).classify(samples(range(20, 32), [9], noise=60)[0])
+    assert "".join(str(int(answer.unknown)) for answer in answers) == flags
+
+
+@pytest.mark.parametrize("name", ["negatives", "one-class"])
+def test_a_stored_detector_gives_the_same_novelties_and_threshold(name):
+    file = FORMATS / f"v2/{name}.fewsight"
+    classifier = FewShotClassifier.load(file, precision="float32")
+    novelties = [answer.novelty for answer in classifier.classify(QUERIES)]
+    assert [*novelties, classifier.threshold_] == pytest.approx(expected(file, name), rel=0.05)
+    assert len(classifier.update(negatives=QUERIES[:1]).negatives_) == 2
+
+
 @stored("thumbnails.fewsight")
 def test_stored_thumbnails_are_shown(file):
     (explanation,) = FewShotClassifier.load(file).explain(QUERIES[:1])

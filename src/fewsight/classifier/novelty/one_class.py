@@ -55,7 +55,7 @@ class NewPatches(Detector):
         self.matched = min(math.ceil(_MATCHED_SHARE * len(rows)), _MOST_MATCHED)
 
     def novelty(self, queries: Embeddings) -> Tensor:
-        return _worst(self.map(queries))
+        return photo_scores(self.map(queries))
 
     def map(self, queries: Embeddings, without: int | None = None) -> Tensor:
         """Each patch's novelty [Q, H, W] on the first layer's grid: the layers' weighted geometric mean.
@@ -100,7 +100,7 @@ def calibrate_new_patches(gallery: Gallery, negatives: Gallery, copies: Copies, 
     with track("Cross-validating", len(rows)) as advance:
         for place, row in enumerate(rows.tolist()):
             photo = {key: gallery.tensors[key][row] for key in detector.good}  # its one framing serves as the batch
-            novelties.append(_worst(detector.map(photo, place if place < _MOST_COMPARED else None)))
+            novelties.append(photo_scores(detector.map(photo, place if place < _MOST_COMPARED else None)))
             advance(1)
     return calibration | {NOVELTIES: torch.cat(novelties)}
 
@@ -131,5 +131,6 @@ def _top(maps: Tensor) -> "torch.return_types.topk":
     return maps.flatten(1).topk(math.ceil(_SCORED_SHARE * maps.shape[1] * maps.shape[2]))
 
 
-def _worst(maps: Tensor) -> Tensor:
+def photo_scores(maps: Tensor) -> Tensor:
+    """Maps [Q, H, W] -> the mean of the most novel hundredth of each [Q]."""
     return _top(maps).values.mean(1)
