@@ -47,6 +47,8 @@ nav:
       - glossary.md
   - Classifiers:
       - classifier.md
+      - unknown.md
+      - one-class.md
       - heaps.md
       - copies.md
       - accuracy.md
