@@ -13,10 +13,12 @@ from tests.helpers.api import client_of
 def start(backbone, tmp_path):
     """A function that starts the app in this process, on tmp_path/a.fewsight, with the policy that it is given."""
 
-    def start(source=None, read_only=False, backbones=(backbone,), **policy):
+    def start(source=None, read_only=False, choices=None, **policy):
         if source:
             shutil.copy(source, tmp_path / "a.fewsight")
-        service = EditingService.open(tmp_path / "a.fewsight", backbones, Choices(), Runtime.choose(), read_only)
+        service = EditingService.open(
+            tmp_path / "a.fewsight", [backbone], choices or Choices(), Runtime.choose(), read_only
+        )
         return stack.enter_context(client_of(service, **policy))
 
     with ExitStack() as stack:

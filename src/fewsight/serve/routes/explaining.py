@@ -45,8 +45,7 @@ def routes(service: EditingService) -> APIRouter:
 def _explained(found: Explanation, calibrated: bool, asked: bool) -> Explained:
     picture = shrunk(found.picture, _PICTURE_SIDE)
     return Explained(
-        **{key: getattr(found, key) for key in ("name", "label", "probability", "unknown")},
-        novelty=None,
+        **{key: getattr(found, key) for key in ("name", "label", "probability", "unknown", "novelty")},
         calibrated=calibrated,
         asked=asked,
         top=[Candidate(**candidate._asdict()) for candidate in found.top],

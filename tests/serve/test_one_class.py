@@ -1,0 +1,36 @@
+"""Serving a classifier that knows only good photos."""
+
+import pytest
+
+from fewsight import FewShotClassifier
+from fewsight.classifier.header import Choices
+from tests.helpers.api import ask, counts, files, teach
+from tests.helpers.images import png
+
+
+def test_it_is_built_asked_and_explained_through_the_api(start, tmp_path):
+    client = start(choices=Choices(one_class=True))
+    assert not teach(client, "good", 20, [0])["ready"]
+    assert "two good photos" in client.post("/api/predict", files=files(20, [9])).json()["detail"]
+    state = teach(client, "good", 20, range(1, 8))
+    assert state["ready"] and state["one_class"] and client.get("/health").json()["one_class"]
+
+    good, strange = ask(client, 20), ask(client, 21)
+    assert (good["unknown"], strange["unknown"]) == (False, True)
+    assert good["novelty"] < state["threshold"] < strange["novelty"]
+    (stored,) = FewShotClassifier.load(tmp_path / "a.fewsight").classify([png(21, 9)])
+    explained = client.post("/api/explain", files={"file": png(21, 9)}).json()
+    client.post("/api/heap", files=files(21, [9]))
+    (waiting,) = client.get("/api/heap").json()["photos"]
+    novelties = [stored.novelty, explained["novelty"], waiting["answer"]["novelty"]]
+    assert novelties == pytest.approx([strange["novelty"]] * 3, rel=0.02)
+    assert explained["unknown"] and explained["heat_map"] not in (None, explained["picture"])
+    assert client.get("/api/classifier/report").status_code == 200
+
+    assert client.post("/api/photos", data={"label": "bad"}, files=files(21, [0])).status_code == 422
+    client.post("/api/heap/labels", json={"labels": [{"id": waiting["id"], "label": "good"}]}).raise_for_status()
+    from_heap = ask(client, 21)["novelty"]
+    assert counts(client) == {"good": 9} and from_heap < strange["novelty"]
+    client.post("/api/undo")
+    teach(client, "good", 21, [9])
+    assert ask(client, 21)["novelty"] == pytest.approx(from_heap, rel=0.02)
