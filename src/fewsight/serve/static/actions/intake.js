@@ -7,15 +7,13 @@ import { state, update } from "../core/state.js";
 import { counted, some } from "../core/words.js";
 import { classify } from "./answers.js";
 import { addToHeap } from "./heap.js";
-import { teachArchive, teachClass, teachFolders } from "./teaching.js";
+import { teachArchive, teachClass, teachFolders, teachGood } from "./teaching.js";
 
 /** `place` is a class's id or a view's name, and `files` is a list of {file, path}. */
 export function receive(place, files) {
   if (!state.server || state.needsToken) return;
   forgetProblems();
-  const { classes, one_class } = state.classifier;
   if (!canEdit(state)) place = "classify";
-  else if (place === "teach" && one_class && classes.length) place = classes[0].id;
 
   const kindOf = (item) => (isArchive(item) ? "archives" : mayBePhoto(item) ? "photos" : "others");
   const { archives = [], photos = [], others = [] } = Object.groupBy(files.filter((item) => !isLitter(item)), kindOf);
@@ -38,7 +36,8 @@ function passedOver(files) {
 }
 
 function teachUnplaced(photos, labelFile) {
-  if (photos.every(isLoose)) update({ dialog: { kind: "whichClass", photos } });
+  if (state.classifier.one_class) teachGood(photos);
+  else if (photos.every(isLoose)) update({ dialog: { kind: "whichClass", photos } });
   else if (labelFile) update({ dialog: { kind: "labelFile", photos, path: labelFile.path } });
   else teachFolders(photos);
 }

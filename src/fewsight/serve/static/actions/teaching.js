@@ -43,6 +43,13 @@ export function teachFolders(photos) {
   teachLabelled(labelled);
 }
 
+/** For a one-class classifier. Of several class folders, some would hold defects. */
+export function teachGood(photos) {
+  const folders = [...new Set(labelByFolder(photos, []).map(({ label }) => label))];
+  if (folders.length > 1) complain(`That has the folders ${some(folders)}. Drop only the one with good photos.`);
+  else teachNamed(state.classifier.classes[0]?.label ?? "good", photos);
+}
+
 /** The server reads it as `fit` would, with its label file if it has one. */
 export function teachArchive(archive) {
   const problem = sizeProblem(archive, state.server.max_archive_bytes);

@@ -13,6 +13,9 @@ export function h(selector, props, ...children) {
   return { selector, props: props ?? {}, children: shown };
 }
 
+/** For the items of long lists: `describe` is called again only when one of `inputs`, all that it reads, differs. */
+export const remembered = (selector, key, inputs, describe) => ({ selector, props: { key }, inputs, describe });
+
 export function draw(root, children) {
   const focused = document.activeElement;
   patchChildren(root, h("", null, children).children);
@@ -54,6 +57,12 @@ function patch(node, child) {
   if (!child.selector) {
     if (node.data !== String(child)) node.data = child;
     return;
+  }
+  if (child.inputs) {
+    const { inputs } = child;
+    if (node.drawnFrom?.length === inputs.length && inputs.every((input, n) => input === node.drawnFrom[n])) return;
+    node.drawnFrom = inputs;
+    return patch(node, child.describe());
   }
   patchChildren(node, child.children);
   const before = node.drawnProps ?? {};

@@ -4,6 +4,8 @@ export const SURE = 0.9;
 export const UNKNOWN = "unknown";
 export const UNANSWERED = "unanswered";
 
+let last = {}; // each key that is pressed asks for the groups several times
+
 export const isSure = ({ answer }) => Boolean(answer) && !answer.unknown && answer.probability >= SURE;
 export const groupOf = ({ answer }) => (!answer ? UNANSWERED : answer.unknown ? UNKNOWN : answer.class_id);
 
@@ -21,6 +23,13 @@ export function orderByDoubt(photos) {
 
 /** The photos that still need a label, as [{id, photos}]. Those whose label is on its way to the server do not. */
 export function openGroups({ heap, groupOrder, jobs }) {
+  if (heap !== last.heap || groupOrder !== last.groupOrder || jobs !== last.jobs) {
+    last = { heap, groupOrder, jobs, groups: grouped(heap, groupOrder, jobs) };
+  }
+  return last.groups;
+}
+
+function grouped(heap, groupOrder, jobs) {
   const sent = new Set(jobs.flatMap((job) => job.photoIds ?? []));
   const open = heap.photos.filter((photo) => photo.class_id === null && !sent.has(photo.id));
   const groups = Map.groupBy(open, groupOf);

@@ -1,6 +1,6 @@
 // One photo's answer, with its heat map, and the way to correct it.
 
-import { teachClass, teachNamed } from "../actions/teaching.js";
+import { teachGood, teachNamed } from "../actions/teaching.js";
 import { h } from "../core/dom.js";
 import { canAnswer, canEdit, isCurrent } from "../core/facts.js";
 import { showLarge } from "../core/pictures.js";
@@ -77,8 +77,9 @@ function picture(state, photo, result, answer) {
 }
 
 function teaching(state, photo) {
-  const [only] = state.classifier.one_class ? state.classifier.classes : [];
-  if (only) return h("div.line.correction", null, h("button", { onclick: () => teachClass(only.id, [photo]) }, "Teach it as good"));
+  if (state.classifier.one_class) {
+    return h("div.line.correction", null, h("button", { onclick: () => teachGood([photo]) }, "Teach it as good"));
+  }
   return form(
     "form.line.correction",
     ({ label }, element) => (teachNamed(label, [photo]), element.reset()),

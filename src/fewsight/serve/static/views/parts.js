@@ -1,7 +1,7 @@
 // Pieces that several views use.
 
 import { receive } from "../actions/intake.js";
-import { h } from "../core/dom.js";
+import { h, remembered } from "../core/dom.js";
 import { classesByName } from "../core/facts.js";
 import { looseFiles } from "../core/files.js";
 import { showThumbnail } from "../core/pictures.js";
@@ -66,7 +66,9 @@ export const nameField = (props) =>
   h("input", { name: "label", required: true, maxlength: 200, autocomplete: "off", ...props });
 
 export const classNames = ({ classifier }) =>
-  h("datalist", { id: "class-names" }, classesByName(classifier).map(({ label }) => h("option", null, label)));
+  remembered("datalist", null, [classifier], () =>
+    h("datalist", { id: "class-names" }, classesByName(classifier).map(({ label }) => h("option", null, label))),
+  );
 
 const share = (fraction) => `--share: ${percent(fraction)}`;
 

@@ -33,6 +33,10 @@ export function teachView(state) {
 
 function folderZone(state) {
   const empty = !state.classifier.classes.length;
+  if (state.classifier.one_class) {
+    const hint = "Give it ten or more. Or name the class below, and use the camera.";
+    return dropZone(state, "teach", "Drop good photos here", hint, chooser("Choose photos", "teach", { main: true }));
+  }
   return dropZone(
     state,
     "teach",
