@@ -81,10 +81,12 @@ class Site:
     def __init__(self, file, backbone):
         self.file, self.backbone, self.port, self._stack = file, backbone, 0, ExitStack()
 
-    def start(self, source=None, read_only=False, **policy):
+    def start(self, source=None, read_only=False, one_class=False, **policy):
         if source:
             shutil.copy(source, self.file)
-        service = EditingService.open(self.file, [self.backbone], Choices(), Runtime.choose(), read_only)
+        service = EditingService.open(
+            self.file, [self.backbone], Choices(one_class=one_class), Runtime.choose(), read_only
+        )
         return self.serve(service, **policy)
 
     def serve(self, service, **policy):

@@ -10,18 +10,21 @@ from playwright.sync_api import expect
 from fewsight.export.exported import ExportedClassifier
 from fewsight.serve.exported import ExportedService
 from tests.helpers.images import pattern
+from tests.helpers.stored import FORMATS
 from tests.page.acting import button, card, drop, verdict
 
 
 def test_the_downloads_work_with_the_lines_beside_them_and_the_onnx_file_has_a_page(
-    page, site, classifier_file, photo, tmp_path, capsys
+    page, site, photo, tmp_path, capsys
 ):
     pytest.importorskip("onnxscript")
-    page.goto(site.start(classifier_file) + "#export")
+    # Tracing is slow, and the server's own tests cover it, so this classifier's stored export stands in.
+    page.route("**/api/classifier/onnx", lambda route: route.fulfill(path=FORMATS / "v1/auto.onnx"))
+    page.goto(site.start(FORMATS / "v1/auto.fewsight") + "#export")
     (folder := tmp_path / "elsewhere").mkdir()
-    Image.fromarray(pattern(22, 9)).save(folder / "new.jpg", quality=100, subsampling=0)
+    Image.fromarray(pattern(20, 9)).save(folder / "new.jpg", quality=100, subsampling=0)
     for name, lines in (("a.fewsight", "Copy the Python"), ("a.onnx", "Copy the ONNX example")):
-        with page.expect_download(timeout=300_000) as download:
+        with page.expect_download() as download:
             button(page, f"Download {name}").click()
         shutil.copy(download.value.path(), folder / download.value.suggested_filename)
         button(page, lines).click()
@@ -29,15 +32,15 @@ def test_the_downloads_work_with_the_lines_beside_them_and_the_onnx_file_has_a_p
         capsys.readouterr()
         with chdir(folder):
             exec(page.evaluate("navigator.clipboard.readText()"), {})
-        assert "class22" in capsys.readouterr().out
+        assert "007" in capsys.readouterr().out
 
     site.stop()
     site.serve(ExportedService(ExportedClassifier.load(folder / "a.onnx")))
     page.reload()
     expect(page.get_by_text("a.onnx is an ONNX file, which only classifies")).to_be_visible()
     expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Classify"])
-    drop(page.get_by_text("Drop or paste a photo"), photo(21, 9))
-    expect(verdict(page)).to_contain_text("class21")
+    drop(page.get_by_text("Drop or paste a photo"), photo(22, 9))
+    expect(verdict(page)).to_contain_text("größe")
 
 
 def test_a_read_only_server_says_so_and_classifies_what_is_dropped_on_a_class(page, site, classifier_file, photo):
@@ -49,3 +52,19 @@ def test_a_read_only_server_says_so_and_classifies_what_is_dropped_on_a_class(pa
     expect(verdict(page)).to_contain_text("class21")
     expect(page.get_by_label("Correct class")).to_have_count(0)
     expect(page.get_by_role("alert")).to_be_empty()
+
+
+def test_a_one_class_classifier_learns_from_good_photos_alone(page, site, photos, photo):
+    page.goto(site.start(one_class=True))
+    drop(page.get_by_text("Drop good photos"), photos)
+    expect(page.get_by_role("alert")).to_contain_text("Drop only the one with good photos.")
+    drop(page.get_by_text("Drop good photos"), *(photo(20, copy) for copy in range(10)))
+    expect(page.get_by_role("status")).to_have_text("Added 10 photos to good.")
+    for file, answer in ((photo(20, 0), "Good"), (photo(30, 0), "Unusual")):
+        drop(page.get_by_text("Drop or paste a photo"), file)
+        expect(verdict(page)).to_have_text(answer)
+    expect(page.locator(".gauge[data-over]")).to_be_visible()
+    expect(page.locator(".answer")).not_to_contain_text("%")
+    button(page, "Teach it as good").click()
+    expect(page.get_by_role("status")).to_have_text("Added 1 photo to good.")
+    assert site.counts() == {"good": 11}
