@@ -66,13 +66,14 @@ def test_the_keys_work_straight_through_a_heap(page, site, classifier_file, phot
     page.keyboard.press("ArrowRight")
     expect(tiles.nth(1)).to_be_focused()
     press("Enter", left=7)
+    press("Delete", left=6)
+    group = page.locator(".group", has=page.locator(":focus")).locator("[data-photo]").count()
+    press("a", left=6 - group)
+    page.keyboard.press("Control+z")
+    expect(tiles).to_have_count(6)
+    expect(page.get_by_role("status")).to_contain_text("Undone")
+    tiles.first.focus()
     second = page.locator(".candidates .grow").nth(1).inner_text()
-    press("2", left=6)
-    press("Delete", left=5)
+    press("2", left=5)
     press("l", "x", "Enter", left=4)
-    while left := tiles.count():
-        group = page.locator(".group", has=page.locator(":focus")).locator("[data-photo]").count()
-        press("a", left=left - group)
-    labels = labels_of(page)
-    assert [labels.get(name) for name in names[:4]] == ["class20", second, None, "x"]
-    assert len(labels) == 7
+    assert group > 1 and labels_of(page) == {names[0]: "class20", names[3]: second, names[4]: "x"}

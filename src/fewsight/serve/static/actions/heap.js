@@ -64,6 +64,7 @@ export const labelAs = (photos, where) => sendLabels(photos, () => where);
 /** An unknown photo has no answer to accept. */
 export function acceptAnswers(photos) {
   const answered = photos.filter(({ answer }) => answer && !answer.unknown);
+  if (answered.length < photos.length) update({ notice: "A photo without an answer needs a class from you." });
   sendLabels(answered, ({ answer }) => ({ class_id: answer.class_id }));
 }
 

@@ -1,6 +1,7 @@
 // How the heap's photos are grouped and ordered.
 
 export const SURE = 0.9;
+const WORTH_OFFERING = 0.03;
 export const UNKNOWN = "unknown";
 export const UNANSWERED = "unanswered";
 
@@ -8,6 +9,12 @@ let last = {}; // each key that is pressed asks for the groups several times
 
 export const isSure = ({ answer }) => Boolean(answer) && !answer.unknown && answer.probability >= SURE;
 export const groupOf = ({ answer }) => (!answer ? UNANSWERED : answer.unknown ? UNKNOWN : answer.class_id);
+
+/** The other classes that are likely enough to be offered for one click. */
+export function rivalsOf({ answer }) {
+  if (answer?.unknown) return answer.top.slice(0, 2);
+  return answer?.top.slice(1).filter(({ probability }) => probability >= WORTH_OFFERING) ?? [];
+}
 
 // With one class every probability is 1, and the novelty decides.
 const leastSureFirst = ({ answer: a }, { answer: b }) => (a && b ? a.probability - b.probability || b.novelty - a.novelty : 0);

@@ -4,7 +4,7 @@ import { acceptAnswers, labelAs, select } from "../actions/heap.js";
 import { focusCursor, tileId } from "../actions/heap-keys.js";
 import { h, remembered } from "../core/dom.js";
 import { classesById } from "../core/facts.js";
-import { UNANSWERED, UNKNOWN, isSure } from "../core/groups.js";
+import { UNANSWERED, UNKNOWN, isSure, rivalsOf } from "../core/groups.js";
 import { update } from "../core/state.js";
 import { counted, percent } from "../core/words.js";
 import { thumbnail, thumbnails } from "./parts.js";
@@ -52,8 +52,12 @@ function tile(classifier, photo, isCursor, isTabStop, isSelected, hasMoved) {
   const { id, answer, class_id } = photo;
   const labelOf = (classId) => classesById(classifier).get(classId)?.label;
   const figure = answer && !answer.unknown && !classifier.one_class && percent(answer.probability);
-  // The likeliest class that the photo is not already grouped under.
-  const rival = !isSure(photo) && answer?.top[answer.unknown ? 0 : 1]?.class_id;
+  const rival = ({ class_id }) =>
+    h(
+      "button.rival",
+      { tabindex: -1, title: `Label it as ${labelOf(class_id)}`, onclick: () => labelAs([photo], { class_id }) },
+      `→ ${labelOf(class_id)}`,
+    );
   return h(
     "div.cell",
     { "data-cursor": isCursor, "data-unsure": Boolean(answer) && !isSure(photo) },
@@ -73,11 +77,6 @@ function tile(classifier, photo, isCursor, isTabStop, isSelected, hasMoved) {
       hasMoved && class_id === null && h("span.mark", null, "moved"),
       class_id !== null && h("span.caption", null, labelOf(class_id)),
     ),
-    rival &&
-      h(
-        "button.rival",
-        { tabindex: -1, title: `Label it as ${labelOf(rival)}`, onclick: () => labelAs([photo], { class_id: rival }) },
-        `→ ${labelOf(rival)}`,
-      ),
+    rivalsOf(photo).map(rival),
   );
 }
