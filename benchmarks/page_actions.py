@@ -1,10 +1,10 @@
 """Count what a person must do on the web page to get a first answer, and to label a heap without a mistake.
 
-python benchmarks/page_actions.py birds=data/birds:10:25 [--preset fast]
+python benchmarks/page_actions.py varied=data/birds:50:25 [--preset fast]
 
-Five photos of each class are taught, and the rest are the heap. The person is a script that knows each photo's class.
-It takes the top group, corrects its wrong photos, and accepts the rest. A drop or a click is one action, and typing a
-class's name is two. Scrolling is not counted.
+Ten of the set's classes are taken, evenly spaced. Five photos of each are taught, and the rest are the heap.
+The person is a script that knows each photo's class. It takes the top group, corrects its wrong photos, and accepts
+the rest. A drop or a click is one action, and typing a class's name is two. Scrolling is not counted.
 """
 
 import argparse
@@ -19,10 +19,10 @@ from measuring import save_result
 from photo_sets import PhotoSet, photo_set
 from playwright.sync_api import Locator, Page
 
-SHOTS = 5
+CLASSES, SHOTS = 10, 5
 SEEN = """group => [...group.querySelectorAll(".cell")].map((cell) => ({
   name: cell.querySelector(".thumbnail").title.split("/").pop(),
-  offered: cell.querySelector(".rival")?.textContent.slice(2),
+  offered: [...cell.querySelectorAll(".rival")].map((button) => button.textContent.slice(2)),
 }))"""
 
 
@@ -46,8 +46,8 @@ class Person:
         if not wrong:
             return self.click(accept)
         label, cells = self.truth[seen[wrong[0]]["name"]], group.locator(".cell")
-        if seen[wrong[0]].get("offered") == label:
-            return self.click(cells.nth(wrong[0]).locator(".rival"))
+        if label in (offered := seen[wrong[0]]["offered"]):
+            return self.click(cells.nth(wrong[0]).locator(".rival").nth(offered.index(label)))
         for place in wrong:
             if self.truth[seen[place]["name"]] == label:
                 self.click(cells.nth(place).locator(".tile"))
@@ -62,8 +62,11 @@ class Person:
 
 def lay_out(photos: PhotoSet, folder: Path) -> dict[str, str]:
     """Write taught/ and heap/, and give the class of each name in the heap."""
-    counts, truth = Counter(), {}
+    labels, counts, truth = list(dict.fromkeys(photos.labels)), Counter(), {}
+    taken = labels[:: max(1, len(labels) // CLASSES)][:CLASSES]
     for number, (path, label) in enumerate(zip(photos.paths, photos.labels, strict=True)):
+        if label not in taken:
+            continue
         counts[label] += 1
         file = folder / (f"taught/{label}" if counts[label] <= SHOTS else "heap") / f"{number}{path.suffix}"
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -99,9 +102,8 @@ def measure(photos: PhotoSet, preset: str, folder: Path) -> dict[str, object]:
             wait_for_server(page)
         right = right_in_download(page, truth, "labelled")
     return {
-        "Photos": photos.name,
         "Actions to a first answer": to_first_answer,
-        "Classes": len(set(photos.labels)),
+        "Classes": len(set(truth.values())),
         "Heap": len(truth),
         "Right at first": right_at_first,
         "Actions to label it and download the labels": person.actions + 1,
@@ -111,13 +113,13 @@ def measure(photos: PhotoSet, preset: str, folder: Path) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sets", nargs="+", type=photo_set, metavar="NAME=FOLDER:CLASSES:PHOTOS")
+    parser.add_argument("photos", type=photo_set, metavar="NAME=FOLDER:CLASSES:PHOTOS")
     parser.add_argument("--preset", default="fast")
-    arguments, rows = parser.parse_args(), []
-    for photos in arguments.sets:
-        with TemporaryDirectory() as folder:
-            rows.append(measure(photos, arguments.preset, Path(folder)))
-    save_result("page-actions", rows, budget=f"the preset {arguments.preset}, {SHOTS} photos a class taught", seeds=[0])
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        row = measure(arguments.photos, arguments.preset, Path(folder))
+    budget = f"the preset {arguments.preset}, {SHOTS} photos a class taught"
+    save_result(f"page-actions-{arguments.photos.name}", [row], budget=budget, seeds=[0])
 
 
 if __name__ == "__main__":

@@ -69,7 +69,11 @@ async function predict(stale, version) {
   try {
     requireFits(batch[0]);
     const results = await call("POST", "api/predict", { query: { skip_unreadable: true }, form: { files: batch } });
-    outcomes = results.map((result) => ({ version, result, error: result.error && `${result.name}: ${result.error}.` }));
+    outcomes = results.map((result) => ({
+      version,
+      result,
+      error: result.error && `${result.name}: ${result.error}.`,
+    }));
   } catch (error) {
     outcomes = batch.map(() => failure(error, version));
   }

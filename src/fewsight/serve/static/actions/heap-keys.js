@@ -35,7 +35,7 @@ const groupWith = (photoId) => openGroups(state).find(({ photos }) => photos.som
 export function onHeapKey(event) {
   const { shiftKey, target } = event;
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  if (key === "Escape" && target.id === NAME_FIELD) return event.preventDefault(), focusCursor();
+  if (key === "Escape" && target.id === NAME_FIELD) return (event.preventDefault(), focusCursor());
   const id = target.dataset.photo;
   if (!id || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.repeat && !key.startsWith("Arrow")) return; // a held key would label photos unseen

@@ -44,7 +44,10 @@ export function addToHeap(photos) {
 function moveOnFrom(photos) {
   const gone = new Set(photos.map(({ id }) => id));
   const ids = photosInOrder(state).map(({ id }) => id);
-  const from = Math.max(0, ids.findIndex((id) => gone.has(id)));
+  const from = Math.max(
+    0,
+    ids.findIndex((id) => gone.has(id)),
+  );
   const next = ids.slice(from).find((id) => !gone.has(id)) ?? ids.findLast((id) => !gone.has(id)) ?? null;
   const cursor = gone.has(state.cursor) ? next : state.cursor;
   update({ cursor, selected: new Set([...state.selected].filter((id) => !gone.has(id))) });

@@ -16,7 +16,14 @@ export function receive(place, files) {
   if (!canEdit(state)) place = "classify";
 
   const kindOf = (item) => (isArchive(item) ? "archives" : mayBePhoto(item) ? "photos" : "others");
-  const { archives = [], photos = [], others = [] } = Object.groupBy(files.filter((item) => !isLitter(item)), kindOf);
+  const {
+    archives = [],
+    photos = [],
+    others = [],
+  } = Object.groupBy(
+    files.filter((item) => !isLitter(item)),
+    kindOf,
+  );
   for (const archive of archives) {
     if (place === "teach") teachArchive(archive);
     else complain(`${archive.path}: only a zip of class folders is read, under Teach. Unpack it and drop the folder.`);

@@ -11,7 +11,10 @@ import { change } from "./changes.js";
 function teach(waiting, fields) {
   const query = { skip_unreadable: true };
   const send = async (files) => {
-    const { done, revision, outcomes } = await change("POST", "api/photos", { query, form: { files, ...fields(files) } });
+    const { done, revision, outcomes } = await change("POST", "api/photos", {
+      query,
+      form: { files, ...fields(files) },
+    });
     if (done) query.continuing = revision; // so that one undo takes back all the batches
     update({ newPhotos: [...outcomes.map(({ id }) => id), ...state.newPhotos] });
     return outcomes;
@@ -20,7 +23,10 @@ function teach(waiting, fields) {
 }
 
 export function teachClass(classId, photos) {
-  teach(photos.map((photo) => ({ ...photo, place: classId })), () => ({ class_id: classId }));
+  teach(
+    photos.map((photo) => ({ ...photo, place: classId })),
+    () => ({ class_id: classId }),
+  );
 }
 
 function teachLabelled(photos) {
@@ -36,7 +42,10 @@ export function teachNamed(name, photos) {
 }
 
 export function teachFolders(photos) {
-  const labelled = labelByFolder(photos, state.classifier.classes.map(({ label }) => label));
+  const labelled = labelByFolder(
+    photos,
+    state.classifier.classes.map(({ label }) => label),
+  );
   const taken = new Set(labelled.map(({ file }) => file));
   const left = photos.filter(({ file }) => !taken.has(file)).map(({ path }) => path);
   if (left.length) complain(`Passed over ${counted(left.length, "photo")} outside the class folders: ${some(left)}.`);

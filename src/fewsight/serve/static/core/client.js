@@ -20,9 +20,11 @@ export async function request(method, path, options = {}) {
     ...(json && { "Content-Type": "application/json" }),
   };
   const url = query ? `${path}?${new URLSearchParams(query)}` : path;
-  const response = await fetch(url, { method, headers, body: form ? formData(form) : JSON.stringify(json) }).catch(() => {
-    throw new Error(`The server does not answer${form ? ", or a file has moved since it was chosen" : ""}.`);
-  });
+  const response = await fetch(url, { method, headers, body: form ? formData(form) : JSON.stringify(json) }).catch(
+    () => {
+      throw new Error(`The server does not answer${form ? ", or a file has moved since it was chosen" : ""}.`);
+    },
+  );
   if (response.status === 429) return pause(1000).then(() => request(method, path, options));
   if (response.ok) return response;
   const { detail } = await response.json().catch(() => ({ detail: proxyRefusal(response.status) }));

@@ -28,7 +28,7 @@ async function filesBelow(entry) {
   const reader = entry.createReader();
   const children = [];
   // Each call gives at most a hundred.
-  for (let more; (more = await new Promise(reader.readEntries.bind(reader))).length; ) children.push(...more);
+  for (let more; (more = await new Promise(reader.readEntries.bind(reader))).length;) children.push(...more);
   return (await Promise.all(children.map(filesBelow))).flat();
 }
 
@@ -42,7 +42,11 @@ export function labelByFolder(photos, knownLabels, depth = 0) {
   const folders = [...new Set(inside.map(folderAt(depth)))];
   const training = folders.find((name) => TRAINING_SPLIT.test(name));
   if (training && folders.some((name) => OTHER_SPLIT.test(name))) {
-    return labelByFolder(inside.filter((photo) => folderAt(depth)(photo) === training), knownLabels, depth + 1);
+    return labelByFolder(
+      inside.filter((photo) => folderAt(depth)(photo) === training),
+      knownLabels,
+      depth + 1,
+    );
   }
   if (folders.length === 1 && !knownLabels.includes(folders[0])) {
     const below = new Set(inside.map(folderAt(depth + 1)));

@@ -17,7 +17,8 @@ export function rivalsOf({ answer }) {
 }
 
 // With one class every probability is 1, and the novelty decides.
-const leastSureFirst = ({ answer: a }, { answer: b }) => (a && b ? a.probability - b.probability || b.novelty - a.novelty : 0);
+const leastSureFirst = ({ answer: a }, { answer: b }) =>
+  a && b ? a.probability - b.probability || b.novelty - a.novelty : 0;
 
 /** The groups' ids, those with most doubt first. Unknown photos come last, when most has been learnt. */
 export function orderByDoubt(photos) {

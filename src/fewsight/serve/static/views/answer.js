@@ -20,7 +20,8 @@ export function verdict(state, answer) {
   const { one_class, threshold } = state.classifier;
   const title = h("h3.verdict", { "data-unknown": answer.unknown }, headline(state, answer));
   if (one_class) return [title, answer.novelty !== null && novelty(answer.novelty, threshold)];
-  if (answer.unknown) return [title, h("p", null, `This looks like none of the classes. The least unlike is ${answer.label}.`)];
+  if (answer.unknown)
+    return [title, h("p", null, `This looks like none of the classes. The least unlike is ${answer.label}.`)];
   return [
     title,
     probabilityBars(answer.top),

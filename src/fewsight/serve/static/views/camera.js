@@ -29,7 +29,8 @@ export function camera(state) {
       cameras.length > 1 && h("button", { onclick: switchCamera }, "Switch camera"),
       close,
     ),
-    place !== "classify" && h("p.note", null, "Change the angle or the background between photos. Near copies count as one."),
+    place !== "classify" &&
+      h("p.note", null, "Change the angle or the background between photos. Near copies count as one."),
     answer && verdict(state, answer),
   );
 }

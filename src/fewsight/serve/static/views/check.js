@@ -32,13 +32,22 @@ export function checkView(state) {
       ),
   ].filter(Boolean);
   return [
-    h("div.line", null, h("h2", null, "What needs work"), ready && h("button.push", { onclick: openReport }, "Full report")),
+    h(
+      "div.line",
+      null,
+      h("h2", null, "What needs work"),
+      ready && h("button.push", { onclick: openReport }, "Full report"),
+    ),
     h("p", null, expectation(classifier)),
     ready &&
       h(
         "div.beside.even",
         null,
-        h("div.stack", null, findings.length ? findings : h("p.empty", null, "No photo looks mislabelled or duplicated.")),
+        h(
+          "div.stack",
+          null,
+          findings.length ? findings : h("p.empty", null, "No photo looks mislabelled or duplicated."),
+        ),
         !classifier.one_class && section("Classes, weakest first", null, classTable(state)),
       ),
   ];

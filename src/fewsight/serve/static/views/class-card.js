@@ -27,13 +27,13 @@ export function classCard(state, known, waiting) {
       accuracy !== null && h("span.result.note", null, `${right} of ${tested} right`, meter(accuracy / 100)),
     ),
     description && h("p.note", null, `Described as “${description}”`),
+    state.camera?.place === id && camera(state), // above the photos, so that its shutter stays put as they come
     photos.length + waiting.length > 0
       ? photoList(state, known, waiting)
       : canEdit(state) && state.camera?.place !== id && h("p.empty", null, "Drop or paste about five photos here."),
     suspects.slice(0, FINDINGS_SHOWN).map((suspect) => suspectRow(state, suspect)),
     duplicates.slice(0, FINDINGS_SHOWN).map((group) => duplicateRow(state, group)),
     unshown && h("a", { href: "#check" }, "See all findings"),
-    state.camera?.place === id && camera(state),
     canEdit(state) && controls(state, known),
   );
 }

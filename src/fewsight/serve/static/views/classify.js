@@ -41,7 +41,11 @@ function exportedNote({ server, classifier: { file_name, classes, one_class } })
   if (server.editor) return null;
   const summary = h("summary", null, `It knows ${counted(classes.length, "class")}`);
   return [
-    h("p.note", null, `${file_name} is an ONNX file, which only classifies. Serve the .fewsight file to teach it or see heat maps.`),
+    h(
+      "p.note",
+      null,
+      `${file_name} is an ONNX file, which only classifies. Serve the .fewsight file to teach it or see heat maps.`,
+    ),
     !one_class && h("details.note", null, summary, classes.map(({ label }) => label).join(", ")),
   ];
 }
@@ -69,10 +73,19 @@ function answerList(state) {
     h(
       "div.line",
       null,
-      h("h2", null, counted(state.answers.length, "answer"), waiting > 0 && h("span.note", null, ` ${waiting} waiting`)),
+      h(
+        "h2",
+        null,
+        counted(state.answers.length, "answer"),
+        waiting > 0 && h("span.note", null, ` ${waiting} waiting`),
+      ),
       h("button.quiet.push", { onclick: clearAnswers }, "Clear"),
     ),
-    h("div.tiles", { onkeydown: stepSideways }, state.answers.map((answer) => answerTile(state, answer))),
+    h(
+      "div.tiles",
+      { onkeydown: stepSideways },
+      state.answers.map((answer) => answerTile(state, answer)),
+    ),
   );
 }
 
@@ -87,6 +100,10 @@ function answerTile(state, answer) {
     "button.tile.captioned",
     { key: answer.key, "aria-pressed": shown, tabindex: shown ? 0 : -1, onclick },
     thumbnail(answer),
-    h("span.caption", { "data-unknown": current && answer.result?.unknown }, !current ? waitingText(state) : answer.error ? "No answer" : headline(state, answer.result)),
+    h(
+      "span.caption",
+      { "data-unknown": current && answer.result?.unknown },
+      !current ? waitingText(state) : answer.error ? "No answer" : headline(state, answer.result),
+    ),
   );
 }

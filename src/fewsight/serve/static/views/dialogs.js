@@ -13,7 +13,8 @@ import { classField, form, nameField, thumbnail, thumbnails } from "./parts.js";
 export function dialog(state) {
   const { kind, classId } = state.dialog;
   const known = classesById(state.classifier).get(classId);
-  const [title, ...content] = classId && !known ? ["That class is gone", buttons()] : KINDS[kind](state, state.dialog, known);
+  const [title, ...content] =
+    classId && !known ? ["That class is gone", buttons()] : KINDS[kind](state, state.dialog, known);
   const props = {
     key: kind,
     "aria-labelledby": "dialog-title",
@@ -28,7 +29,8 @@ const close = () => document.querySelector("dialog").close();
 const closing = (act) => (fields) => (close(), act(fields));
 
 const button = (selector, text, act) => h(selector, { type: "button", onclick: closing(act) }, text);
-const buttons = (...others) => h("div.line.end", null, h("button", { type: "button", onclick: close }, "Cancel"), others);
+const buttons = (...others) =>
+  h("div.line.end", null, h("button", { type: "button", onclick: close }, "Cancel"), others);
 const field = (text, ...control) => h("label.field", null, text, control);
 
 const KINDS = {
@@ -58,13 +60,19 @@ const KINDS = {
 
   photo(state, { photo }, known) {
     const others = classesByName(state.classifier).filter(({ id }) => id !== known.id);
-    const choice = h("select", { name: "classId" }, others.map(({ id, label }) => h("option", { value: id }, label)));
+    const choice = h(
+      "select",
+      { name: "classId" },
+      others.map(({ id, label }) => h("option", { value: id }, label)),
+    );
     const move = closing(({ classId }) => movePhoto(photo.id, classId));
     return [
       photo.name,
       h("div.large", null, thumbnail(photo)),
       h("p.note", null, `Filed under ${known.label}.`),
-      canEdit(state) && others.length > 0 && form("form.line.bottom", move, field("Another class", choice), h("button", null, "Move")),
+      canEdit(state) &&
+        others.length > 0 &&
+        form("form.line.bottom", move, field("Another class", choice), h("button", null, "Move")),
       buttons(canEdit(state) && button("button.danger", "Remove photo", () => removePhoto(photo.id, known.id))),
     ];
   },

@@ -29,7 +29,8 @@ function curlLine({ token_required }) {
 
 export function exportView({ classifier, server }) {
   const title = h("h2", null, "Take it away");
-  if (!classifier.ready) return [title, h("p.empty", null, "There is nothing to take until the classifier has learnt its classes.")];
+  if (!classifier.ready)
+    return [title, h("p.empty", null, "There is nothing to take until the classifier has learnt its classes.")];
   const file = classifier.file_name;
   const stem = file.replace(/\.fewsight$/, "");
   const button = (selector, path, name) => h(selector, { onclick: () => download(path, name) }, `Download ${name}`);
@@ -56,7 +57,11 @@ export function exportView({ classifier, server }) {
       h("a", { href: "docs" }, "API reference"),
       code("the request", curlLine(server)),
     ),
-    way("The report", "One page that says what to expect, with the photos.", button("button", "api/classifier/report", `${stem}.html`)),
+    way(
+      "The report",
+      "One page that says what to expect, with the photos.",
+      button("button", "api/classifier/report", `${stem}.html`),
+    ),
   ];
 }
 

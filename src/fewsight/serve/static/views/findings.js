@@ -33,7 +33,9 @@ export function duplicateRow(state, { photos, contradiction }) {
   return row(
     `copies ${photos[0].id}`,
     photos.slice(0, COPIES_SHOWN).map(thumbnail),
-    contradiction ? `One photo is filed under ${some(labels)}.` : `${labels[0]} has ${photos.length} copies of one photo.`,
+    contradiction
+      ? `One photo is filed under ${some(labels)}.`
+      : `${labels[0]} has ${photos.length} copies of one photo.`,
     canEdit(state) && firstOfEachClass.map(keep),
   );
 }

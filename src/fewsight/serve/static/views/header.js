@@ -11,7 +11,11 @@ export function header(state) {
     "header",
     null,
     h("h1", null, "fewsight"),
-    h("nav", { "aria-label": "Views" }, viewsOf(state).map((view) => tab(state, view))),
+    h(
+      "nav",
+      { "aria-label": "Views" },
+      viewsOf(state).map((view) => tab(state, view)),
+    ),
     h(
       "div.tools",
       null,
@@ -30,7 +34,12 @@ function score({ classifier: { accuracy, untested }, earlierAccuracy }) {
     { href: "#check" },
     h("b", null, `${Math.round(accuracy)}%`),
     untested.length ? " where tested" : " expected",
-    change !== 0 && h("b.change", { title: "Points, by the last change", "data-up": change > 0 }, ` ${change > 0 ? "+" : "−"}${Math.abs(change)}`),
+    change !== 0 &&
+      h(
+        "b.change",
+        { title: "Points, by the last change", "data-up": change > 0 },
+        ` ${change > 0 ? "+" : "−"}${Math.abs(change)}`,
+      ),
   );
 }
 

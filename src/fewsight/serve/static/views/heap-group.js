@@ -20,8 +20,17 @@ export const accepting = (photos) => (event) => {
 export function heapGroup(state, { id, photos }, tabStop) {
   const { classifier, cursor, selected, regrouped } = state;
   const ifHere = (photoId) => photos.some((photo) => photo.id === photoId) && photoId;
-  const inputs = [classifier, photos, regrouped, ifHere(cursor), ifHere(tabStop), ...photos.filter((p) => selected.has(p.id))];
-  return remembered(GROUP, id, inputs, () => h(GROUP, null, heading(classifier, id, photos), heapTiles(state, photos, tabStop)));
+  const inputs = [
+    classifier,
+    photos,
+    regrouped,
+    ifHere(cursor),
+    ifHere(tabStop),
+    ...photos.filter((p) => selected.has(p.id)),
+  ];
+  return remembered(GROUP, id, inputs, () =>
+    h(GROUP, null, heading(classifier, id, photos), heapTiles(state, photos, tabStop)),
+  );
 }
 
 function heading(classifier, id, photos) {

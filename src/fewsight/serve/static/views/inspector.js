@@ -20,11 +20,16 @@ const KEYS = [
   ["Delete", "Take off the heap"],
 ];
 
-export const ADVICE = "The least sure photos come first. Correct those that are wrong, then accept the rest of the group.";
+export const ADVICE =
+  "The least sure photos come first. Correct those that are wrong, then accept the rest of the group.";
 
 export function inspector(state) {
   const photos = targetPhotos(state);
-  const keys = h("dl.keys.note", null, KEYS.map(([key, use]) => [h("dt", null, key), h("dd", null, use)]));
+  const keys = h(
+    "dl.keys.note",
+    null,
+    KEYS.map(([key, use]) => [h("dt", null, key), h("dd", null, use)]),
+  );
   return h(
     "aside.card.stack.pinned.inspector",
     { "aria-label": "Labelling", "data-idle": !photos.length },

@@ -15,7 +15,8 @@ export function labelView(state) {
   const title = h("h2", null, "Label a heap");
   if (!state.heap) return title;
   const waiting = waitingByPlace(state).get("label");
-  const arriving = waiting && h("div.line", null, waitingThumbnails(waiting), `${counted(waiting.length, "photo")} waiting`);
+  const arriving =
+    waiting && h("div.line", null, waitingThumbnails(waiting), `${counted(waiting.length, "photo")} waiting`);
   if (!state.heap.photos.length) return [title, zone(state), arriving];
 
   const groups = openGroups(state);
@@ -35,7 +36,8 @@ export function labelView(state) {
         null,
         !groups.length && !waiting && h("p.empty", null, "Every photo has its label."),
         groups.map((group) => heapGroup(state, group, tabStop)),
-        labelled.length > 0 && h("button", toggle, `${state.showLabelled ? "Hide" : "Show"} the ${labelled.length} labelled`),
+        labelled.length > 0 &&
+          h("button", toggle, `${state.showLabelled ? "Hide" : "Show"} the ${labelled.length} labelled`),
         state.showLabelled && heapTiles(state, labelled, tabStop),
       ),
       inspector(state),

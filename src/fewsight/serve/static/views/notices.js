@@ -21,7 +21,11 @@ export function notices({ jobs, notice, problems, offline, classifier }) {
     h(
       "div.problems",
       { "data-empty": !lines.length },
-      h("div", { role: "alert", tabindex: lines.length ? 0 : null }, lines.map((line) => h("p", null, line))),
+      h(
+        "div",
+        { role: "alert", tabindex: lines.length ? 0 : null },
+        lines.map((line) => h("p", null, line)),
+      ),
       problems.length > 0 && h("button", { onclick: () => update({ problems: [] }) }, "Dismiss"),
     ),
     h(

@@ -67,7 +67,11 @@ export const nameField = (props) =>
 
 export const classNames = ({ classifier }) =>
   remembered("datalist", null, [classifier], () =>
-    h("datalist", { id: "class-names" }, classesByName(classifier).map(({ label }) => h("option", null, label))),
+    h(
+      "datalist",
+      { id: "class-names" },
+      classesByName(classifier).map(({ label }) => h("option", null, label)),
+    ),
   );
 
 const share = (fraction) => `--share: ${percent(fraction)}`;

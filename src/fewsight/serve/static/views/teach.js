@@ -25,7 +25,12 @@ export function teachView(state) {
     !editing && h("p.note", null, "This server is read-only, so the classes cannot be changed here."),
     addsClasses && folderZone(state),
     editing && can_choose_preset && !waitingByPlace(state).size && presets(state),
-    h("div.toolbar", null, addsClasses && newClassForm(), (classes.length > CLASSES_WITHOUT_SEARCH || state.search) && search(state)),
+    h(
+      "div.toolbar",
+      null,
+      addsClasses && newClassForm(),
+      (classes.length > CLASSES_WITHOUT_SEARCH || state.search) && search(state),
+    ),
     classList(state),
   );
   return h("div.beside", null, section, state.wide && classifyPanel(state));
