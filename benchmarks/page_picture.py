@@ -17,8 +17,8 @@ def main() -> None:
     with TemporaryDirectory() as name, chdir(name):
         folder = Path(name)
         python(ROOT / "examples/draw_parts.py")
-        (folder / "new/2.jpg").replace(folder / "photos/washer/5.jpg")  # a bolt
-        with served_page(folder / "parts.fewsight", height=750) as page:
+        (folder / "new/2.jpg").rename(folder / "photos/washer/6.jpg")  # a bolt
+        with served_page(folder / "parts.fewsight", height=760) as page:
             drop(page.get_by_text("Drop a folder"), folder / "photos")
             page.locator(".score").wait_for()
             drop(page.get_by_text("Drop or paste a photo"), folder / "new/1.jpg")

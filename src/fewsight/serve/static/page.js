@@ -26,7 +26,7 @@ wideScreen.onchange();
 addEventListener("hashchange", followAddress);
 addEventListener("beforeunload", (event) => state.jobs.length && event.preventDefault());
 
-// The first click may redraw the page, so the second of a double click, or a key that is held, would hit something else.
+// The first click may redraw the page, so the second of a double click, or a held key, would hit something else.
 addEventListener(
   "click",
   (event) => {

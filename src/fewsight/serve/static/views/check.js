@@ -27,7 +27,7 @@ export function checkView(state) {
     confusions.length > 0 &&
       section(
         "Confused pairs",
-        "Held-out photos that got a wrong answer, beside those that they resemble. Add photos that show the difference.",
+        "Held-out photos with a wrong answer, beside those that they resemble. Add photos that show the difference.",
         confusions.slice(0, PAIRS_SHOWN).map((pair) => confusedPair(classifier, pair)),
       ),
   ].filter(Boolean);

@@ -50,7 +50,7 @@ const zone = (state) =>
     state,
     "label",
     "Drop photos or a folder here",
-    `Up to ${counted(state.heap.limit, "photo")} are sorted by their answers. It learns from each one that you accept or correct.`,
+    `Up to ${counted(state.heap.limit, "photo")} are sorted by their answers. It learns from each that you label.`,
     chooser("Choose photos", "label", { main: true }),
     chooser("Choose a folder", "label", { kind: "folder" }),
   );
