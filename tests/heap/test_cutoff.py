@@ -19,7 +19,7 @@ def calibrated(times):
     return held_out((0.5, 4 * times, 2 * times), (0.9, 10 * times, 9 * times))
 
 
-@pytest.mark.parametrize(("target", "threshold"), [(0.95, 0.917), (0.85, 0.743), (0.6, 0.5), (0, 0.3)])
+@pytest.mark.parametrize(("target", "threshold"), [(0.95, 0.909), (0.85, 0.723), (0.6, 0.5), (0, 0.3)])
 def test_with_much_held_out_the_sorted_photos_mean_probability_is_just_over_the_target(target, threshold):
     assert lowest_probability(HEAP, calibrated(10_000), target) == pytest.approx(threshold, abs=0.005)
 

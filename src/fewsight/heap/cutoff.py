@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from fewsight.classifier.findings import Findings, wilson_interval
 from fewsight.core.errors import counted, some
 
-_LEAST_MARGIN, _SAMPLING_MARGIN, _WIDEST_MARGIN = 0.2, 2.2, 1.0
+_LEAST_MARGIN, _SAMPLING_MARGIN, _WIDEST_MARGIN = 0.1, 3.8, 1.0
 _BANDS = 5
 _RISK = 0.05
 
