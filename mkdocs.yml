@@ -87,6 +87,7 @@ nav:
       - results/methods.md
       - results/pretrained-heads.md
       - results/classifier.md
+      - results/heaps.md
       - results/deployment.md
       - performance.md
   - Reference:
