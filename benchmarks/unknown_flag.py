@@ -78,30 +78,27 @@ def open_preset(preset: str, labels: set[str], cache: Path, runtime: Runtime) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="+", type=photo_set)
+    parser.add_argument("--preset", choices=list(PRESETS), default="default")
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--cache", type=Path, default=Path("runs/embeddings"), help="delete it when embedding changes")
     arguments, runtime = parser.parse_args(), Runtime.choose("cpu")
     labels = {label for photos in arguments.sets for label in photos.labels}
-    table: dict[str, dict[tuple[str, str], dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    for preset in ("default", "best"):
-        draft = open_preset(preset, labels, arguments.cache, runtime)
-        galleries = {each.name: embed_photos(draft, as_photos(each.paths), each.labels) for each in arguments.sets}
-        for name, gallery in galleries.items():
-            unrelated = Gallery()
-            for other in (other for other in galleries.values() if other is not gallery):
-                unrelated = unrelated.joined(other.select(list(range(0, len(other.entries), 8))))
-            draws = [draw(draft, gallery, unrelated, seed) for seed in range(arguments.draws)]
-            for rule, figures in draws[0].items():
-                means = {figure: 100 * float(np.mean([each[rule][figure] for each in draws])) for figure in figures}
-                print(preset, name, rule, np.round(list(means.values()), 1), flush=True)
-                for figure, mean in means.items():
-                    table[figure][preset, rule][name] = mean
-    rows = [
-        {"Percent of": figure, "Preset": preset, "Rule": rule} | by_set
-        for figure, lines in table.items()
-        for (preset, rule), by_set in lines.items()
-    ]
-    save_result("unknown-flag", rows, budget=f"{SHOTS} shots, {runtime.precision}", seeds=range(arguments.draws))
+    draft = open_preset(arguments.preset, labels, arguments.cache, runtime)
+    galleries = {each.name: embed_photos(draft, as_photos(each.paths), each.labels) for each in arguments.sets}
+    table: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for name, gallery in galleries.items():
+        unrelated = Gallery()
+        for other in (other for other in galleries.values() if other is not gallery):
+            unrelated = unrelated.joined(other.select(list(range(0, len(other.entries), 8))))
+        draws = [draw(draft, gallery, unrelated, seed) for seed in range(arguments.draws)]
+        for rule, figures in draws[0].items():
+            means = {figure: 100 * float(np.mean([each[rule][figure] for each in draws])) for figure in figures}
+            print(name, rule, np.round(list(means.values()), 1), flush=True)
+            for figure, mean in means.items():
+                table[figure][rule][name] = mean
+    rows = [{"Percent": figure, "Rule": rule} | sets for figure in table for rule, sets in table[figure].items()]
+    budget = f"{SHOTS} shots, the preset {arguments.preset}, in {runtime.precision}"
+    save_result(f"unknown-flag-{arguments.preset}", rows, budget=budget, seeds=range(arguments.draws))
 
 
 if __name__ == "__main__":

@@ -246,7 +246,8 @@ class Fitted(Draft):
                 outcomes = embed_each(photos[start : start + block])
                 read = [outcome for outcome in outcomes if not isinstance(outcome, ImageError)]
                 answers = iter(self.answer(default_collate(read), rejection_rate) if read else [])
-                yield from [(each, {}) if isinstance(each, ImageError) else (next(answers), each) for each in outcomes]
+                for outcome in outcomes:
+                    yield (outcome, {}) if isinstance(outcome, ImageError) else (next(answers), outcome)
                 advance(len(outcomes))
 
     @torch.no_grad()

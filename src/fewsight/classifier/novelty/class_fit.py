@@ -28,13 +28,15 @@ _FEWEST_SHOTS, _LEAST_SHARE = 3, 0.75  # of the classes; with fewer photos, the 
 _PRIOR_SUM, _PRIOR_STD, _LEAST_OF_PRIOR = 3, 0.4, 0.1
 _LEAST_SPREAD = 0.02  # as a share of a measure's size, so that like photos do not make rounding look strange
 _PHOTOS_FOR_HALF_AN_OFFSET = 15
+_TAIL = 0.95
 
 
 class ClassFit(Detector):
     """A typical photo of a known class gets 1.
 
     The ``calibration`` has the measures' ``weights`` [M], the ``level`` of a typical photo's weighted sum, and by how
-    much each class's own photos exceed that, in ``offsets`` [N].
+    much each class's own photos exceed that, in ``offsets`` [N]. A lean towards the negatives counts as far as it
+    exceeds the ``usual_lean``.
     """
 
     def __init__(self, measures: Measures, calibration: State) -> None:
@@ -44,7 +46,8 @@ class ClassFit(Detector):
     def novelty(self, queries: Embeddings) -> Tensor:
         measured = self.measures(queries)
         offsets = self.calibration["offsets"][measured.classes]
-        return _novelty(_fits(measured, self.calibration) - offsets, measured.lean)
+        lean = (measured.lean / self.calibration["usual_lean"]).clamp_min(1)
+        return _novelty(_fits(measured, self.calibration) - offsets) * lean
 
     def tensors(self) -> list[Tensor]:
         return self.measures.tensors()
@@ -84,13 +87,21 @@ def calibrate_class_fit(gallery: Gallery, copies: Copies, learn: Callable[[Tenso
     gain = max(0.0, float(losses[: len(rows) // 2].mean())) * min(reach, 1)
 
     offsets, without_itself = _offsets(fits, held.classes, labels[rows], classes)
-    novelties = _novelty(fits - without_itself + gain, held.lean)
-    return calibration | {"offsets": offsets, NOVELTIES: novelties}
+    plain = _novelty(fits - without_itself + gain)
+    # Where labelled photos lean towards the negatives too, the threshold would rise, and let other strangers pass.
+    usual_lean = (_tail(plain * held.lean) / _tail(plain)).clamp_min(1)
+    novelties = plain * (held.lean / usual_lean).clamp_min(1)
+    return calibration | {"offsets": offsets, "usual_lean": usual_lean, NOVELTIES: novelties}
 
 
 def with_classes_moved(calibration: State, places: Tensor) -> State:
     """For classes that stood at ``places`` [N]. One that is new or has changed is at -1, and gets no offset."""
     return calibration and calibration | {"offsets": calibration["offsets"][places] * (places >= 0)}
+
+
+def _tail(novelties: Tensor) -> Tensor:
+    """The value that about 5% of new photos will exceed; of under 20 values, the largest."""
+    return novelties.quantile(_TAIL, interpolation="higher")
 
 
 def _weigh(held: Measured, labels: Tensor, prior: Tensor) -> State:
@@ -118,8 +129,8 @@ def _offsets(fits: Tensor, nearest: Tensor, labels: Tensor, classes: int) -> tup
     return sums / counts, (sums[nearest] - own * excess[:, None]) / (counts[nearest] - own.long())
 
 
-def _novelty(fits: Tensor, lean: Tensor) -> Tensor:
-    return F.softplus(-fits.amax(1) / 2) / math.log(2) * lean
+def _novelty(fits: Tensor) -> Tensor:
+    return F.softplus(-fits.amax(1) / 2) / math.log(2)
 
 
 def _fit_weights(values: Tensor, own: Tensor, prior: Tensor) -> Tensor:
