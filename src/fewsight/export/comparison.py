@@ -10,6 +10,7 @@ from fewsight.core.errors import counted
 from fewsight.export.session import open_session
 from fewsight.runtime.progress import track
 
+_CLOCK_TICK = 1e-3  # a coarse clock may show no time at all for a tiny network
 _BORDERLINE = 0.1  # as a share of the threshold; a flag so near it could have gone either way
 
 
@@ -24,7 +25,7 @@ class Int8Report:
         expected_loss: The accuracy that those changes are expected to cost, in points. A changed answer counts by
             how much less likely the float32 file finds it, and a changed flag in full unless it was borderline.
         largest_difference: The most that any probability moved.
-        speed: How many times as fast it ran on this machine.
+        speed: How many times as fast it ran on this machine, in CPU time.
         float32_megabytes: The size of the float32 file.
 
     Example:
@@ -54,13 +55,13 @@ def compare(float32: bytes, int8: bytes, pictures: Sequence[np.ndarray], thresho
     """Run both files, which must give the novelty, on each uint8 picture [H, W, 3] in turn."""
     sessions = open_session(float32), open_session(int8)
     outputs: tuple[list[list[np.ndarray]], ...] = [], []
-    seconds = np.empty((len(pictures), 2))
+    seconds = [_CLOCK_TICK, _CLOCK_TICK]
     with track("Comparing", len(pictures)) as advance:
-        for row, picture in enumerate(pictures):
+        for picture in pictures:
             for column, session in enumerate(sessions):
-                started = time.perf_counter()
+                started = time.process_time()  # so that other programs do not blur the ratio
                 outputs[column].append(session.run(["probabilities", "unknown", "novelty"], {"image": picture[None]}))
-                seconds[row, column] = time.perf_counter() - started
+                seconds[column] += time.process_time() - started
             advance(1)
     (before, flags, novelty), (after, new_flags, _) = (map(np.concatenate, zip(*own, strict=True)) for own in outputs)
     regret = before.max(1) - before[np.arange(len(before)), after.argmax(1)]
@@ -72,6 +73,6 @@ def compare(float32: bytes, int8: bytes, pictures: Sequence[np.ndarray], thresho
         changed_flags=int((flags != new_flags).sum()),
         expected_loss=100 * float(np.maximum(regret, broken | (clear & (flags != new_flags))).mean()),
         largest_difference=float(np.abs(before - after).max()),
-        speed=float(np.median(seconds[:, 0] / seconds[:, 1])),
+        speed=seconds[0] / seconds[1],
         float32_megabytes=len(float32) / 1e6,
     )
