@@ -116,8 +116,9 @@ def trace(whole: WholeClassifier) -> Graph:
 
 def _gelu(x: Any, approximate: str = "none") -> Any:
     """With the steps in the order in which onnxruntime recognises them, and runs them as one kernel."""
-    from onnxscript import opset18 as op
+    from onnxscript import opset18
 
+    op: Any = opset18  # its annotations leave out the plain numbers that it takes
     if approximate == "tanh":
         step = op.Tanh(op.Mul(op.Add(x, op.Mul(op.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi)))
     else:

@@ -19,7 +19,7 @@ from fewsight.runtime.progress import track
 _FLOAT = TensorProto.FLOAT
 _TOKENS_A_PHOTO = 32
 _FEWEST_CHANNELS = 16
-_FEWEST_IN_BACKBONE, _FEWEST_IN_HEAD = 2**12, 2**16  # values of a constant that is worth storing small
+_FEWEST_IN_BACKBONE, _FEWEST_IN_HEAD = 2**12, 2**14  # values of a constant that is worth storing small
 
 
 def quantise(model: ModelProto, features: Sequence[str], pictures: Sequence[np.ndarray]) -> ModelProto:
@@ -50,13 +50,14 @@ def quantise(model: ModelProto, features: Sequence[str], pictures: Sequence[np.n
 
 
 def _with_positions_resized(model: ModelProto, picture: np.ndarray) -> ModelProto:
-    """A copy that holds each resized constant as such. DINOv2 has positions for five times the patches that it sees."""
+    """A copy that holds resized and sliced constants as such. DINOv2 has five times the positions that it uses."""
     model = deepcopy(model)
-    graph, fixed, resized = model.graph, {"", *(tensor.name for tensor in model.graph.initializer)}, []
+    graph, fixed = model.graph, {"", *(tensor.name for tensor in model.graph.initializer)}
+    resized: list[str] = []
     for node in graph.node:
         if fixed.issuperset(node.input):
             fixed.update(node.output)
-            resized += node.output if node.op_type == "Resize" else []
+            resized += node.output if node.op_type in ("Resize", "Slice") else []  # a slice is the class token's
     if resized:
         values = _tapping(model, resized).run(resized, {"image": picture[None]})
         graph.initializer.extend(map(numpy_helper.from_array, values, resized))

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 
 def threads() -> int:
     """As many as ``OMP_NUM_THREADS`` gives torch, or 0 for one a core."""
@@ -21,5 +23,11 @@ def open_session(model: Path | bytes) -> Any:
     options.intra_op_num_threads = threads()
     options.enable_mem_pattern = False  # it would keep a plan for each size of photo
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, decoding needs the cores
-    options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, 8-bit sums could saturate
+    if not _has_vnni():  # 8-bit sums could saturate on x86; the remedy costs most of their speed
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _has_vnni() -> bool:
+    extensions: Any = np.show_config(mode="dicts")["SIMD Extensions"]
+    return not {"AVX512_CLX", "AVX512_ICL"}.isdisjoint(extensions.get("found", []))
