@@ -50,8 +50,8 @@ class FewShotClassifier(Answering, Heaps, ClassifierMixin, TransformerMixin, Bas
         framing: Look at the "whole" photo or its "centre"; "auto" embeds both and chooses.
         turns: Also learn from mirrored and turned copies of the photos, where those show that it is harmless.
             It helps with surfaces and parts, and takes three more passes through the backbone for each photo.
-        fine_tune: Also train a copy of the first backbone on the photos, briefly and at a low rank. It helps with
-            images that are unlike ordinary photos, and needs the ``fine-tune`` extra.
+        fine_tune: Also train a copy of the first backbone on the photos, briefly and at a low rank. Check on
+            other photos that it helps. It needs the ``fine-tune`` extra.
         thumbnails: Keep a small copy of each photo, for explanations and reports. It can be turned off after
             fitting; they are then left out of the file.
         one_class: Learn from good photos only, and flag as unknown a photo that has something new in it.
