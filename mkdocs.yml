@@ -85,6 +85,7 @@ nav:
       - results/mlcn.md
       - results/qpn.md
       - results/methods.md
+      - results/pretrained.md
       - results/pretrained-heads.md
       - results/classifier.md
       - results/heaps.md

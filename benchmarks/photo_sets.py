@@ -35,6 +35,14 @@ def photo_set(text: str) -> PhotoSet:
     return PhotoSet(name, paths, labels)
 
 
+def linked(paths: list[Path], out: Path) -> Path:
+    """A folder of class folders, with links to just these files."""
+    for path in paths:
+        (out / path.parent.name).mkdir(parents=True, exist_ok=True)
+        (out / path.parent.name / path.name).symlink_to(path.resolve())
+    return out
+
+
 def cache_features(encoder: Encoder, folder: Path) -> None:
     """Make ``encoder`` keep each square's features in ``folder``, in half precision, under a digest of its pixels."""
     compute = encoder.forward

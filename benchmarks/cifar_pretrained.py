@@ -1,0 +1,58 @@
+"""Pretrained backbones on 5-way episodes of CIFAR-FS, without the classes' names.
+
+    python benchmarks/cifar_pretrained.py data/cifar_fs
+
+The backbone and its input size are chosen on the validation classes. Only that choice meets the test classes.
+"""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from measuring import estimate, save_result
+from photo_sets import linked
+
+import fewsight
+from fewsight.core.errors import counted
+from fewsight.data.folders import list_classes
+from fewsight.runtime.device import Runtime
+
+SIZES = {"small": (98, 112, 224), "base": (98, 112, 168)}
+BACKBONES = [f"hf:facebook/dinov2-{model}:{size}px" for model, sizes in SIZES.items() for size in sizes]
+HEADS = {"simpleshot": {}, "rfs": {"head.copies": 0}}
+
+
+def first_images(folder: Path, count: int, out: Path) -> Path:
+    """A folder of links to the first ``count`` images of each class."""
+    return linked([file for files in list_classes(folder).files.values() for file in files[:count]], out)
+
+
+def measure(backbone: str, head: str, data: Path) -> dict[str, Any]:
+    size = {"queries": 5, "episodes": 600} if data.name == "val" else {"queries": 15, "episodes": 2000}
+    curve = fewsight.accuracy_curve(
+        backbone, data, head=head, overrides=HEADS[head], protocol="episodes", shots=[1, 5], **size
+    )
+    figures = {counted(each.shots, "shot"): estimate(each.accuracy, each.ci95) for each in curve.evaluations}
+    return {"Classes": data.name, "Backbone": f"`{backbone}`", "Head": f"`{head}`"} | figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    with TemporaryDirectory() as temporary:
+        val = first_images(data / "val", 10, Path(temporary, "val"))
+        test = first_images(data / "test", 100, Path(temporary, "test"))
+        tried = {backbone: measure(backbone, "simpleshot", val) for backbone in BACKBONES}
+        chosen = max(tried, key=lambda choice: tried[choice]["1 shot"]["mean"] + tried[choice]["5 shots"]["mean"])
+        rows = [*tried.values(), measure(chosen, "rfs", val), *(measure(chosen, head, test) for head in HEADS)]
+    budget = (
+        "600 episodes of the first 10 images of each validation class with 5 queries, and 2,000 of the first 100 of "
+        f"each test class with 15, in {Runtime.choose().precision}"
+    )
+    save_result("cifar-pretrained", rows, budget=budget, seeds=[0])
+
+
+if __name__ == "__main__":
+    main()
