@@ -2,7 +2,7 @@
 
     python benchmarks/unknown_flag.py birds=data/birds:50:10 grocery=data/grocery:81:10
 
-Each set is NAME=FOLDER:CLASSES:PHOTOS. A draw fits on five photos of each of a random half of a set's classes. The
+Each set is NAME=FOLDER:CLASSES:PHOTOS. A draw fits on five photos of every second class of a set, by name. The
 rest of their photos are the known ones, and those of the other classes are the strangers, but for two of each that
 can serve as negatives. Every eighth photo of the other sets is an unrelated one.
 """
@@ -47,8 +47,8 @@ def judge(fitted: Fitted, *parts: Gallery) -> dict[str, float]:
 
 def draw(draft: Draft, gallery: Gallery, unrelated: Gallery, seed: int) -> dict[str, dict[str, float]]:
     random, labels = np.random.default_rng(seed), gallery.labels.numpy()
-    classes = [random.permutation(np.flatnonzero(labels == n)) for n in random.permutation(len(gallery.classes))]
-    seen, unseen = classes[::2], classes[1::2]
+    classes = [random.permutation(np.flatnonzero(labels == n)) for n in range(len(gallery.classes))]
+    seen, unseen = classes[1::2], classes[::2]  # neighbours by name are often kin, which makes this hard
 
     def part(some: list[np.ndarray], start: int, stop: int | None) -> Gallery:
         return gallery.select([int(row) for rows in some for row in rows[start:stop]])
