@@ -59,7 +59,7 @@ def test_shipped_models_come_near_their_figures_on_a_part_of_the_test_images(cif
 @pytest.mark.parametrize("recipe", ["mlcn-paper", "qpn-paper"])
 def test_paper_recipes_run_at_full_size(real_data, tmp_path, recipe):
     few = {"train.steps": 2, "train.queries": 1, "train.base_batch": 4 * (recipe == "mlcn-paper")}
-    fewsight.train(recipe, real_data / "birds", tmp_path, overrides=few | {"train.validation_episodes": 2})
+    fewsight.train(recipe, real_data / "birds", tmp_path, overrides=few | {"train.validate_every": 0})
     assert len(json.loads((tmp_path / "run.json").read_text())["classes"]["test"]) == 10
     assert len(fewsight.evaluate(tmp_path, real_data / "birds", queries=1, episodes=2).class_accuracy) >= 5
 
