@@ -137,3 +137,8 @@ def test_a_class_in_both_train_and_test_is_reported(capsys, data, tmp_path):
     trained = command(capsys, "train", "dn4-conv4-cpu", "--data", copy, "--out", tmp_path / "run", *set_options(QUICK))
     evaluated = command(capsys, "evaluate", tmp_path / "run", "--data", copy, "--episodes", 2)
     assert all(outcome.status == 0 and "(class02)" in outcome.err for outcome in (trained, evaluated))
+
+
+def test_evaluating_does_not_wait_for_the_solvers_that_only_a_fit_needs():
+    code = "import sys, fewsight.evaluation.evaluate; sys.exit('scipy.optimize' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

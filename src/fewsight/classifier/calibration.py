@@ -6,8 +6,8 @@ One fit does both jobs: the weights' proportions are the mix, and their size is 
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its subpackages load at first use, so only a fit waits for them
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from fewsight.classifier.experts import Expert
@@ -130,6 +130,8 @@ def _fit_weights(experts: list[Expert], scores: Tensor, labels: Tensor) -> tuple
         return loss.item() + steps @ steps / 2, gradient.double().numpy() + steps
 
     bounds = [(lowest, None) for lowest in (-centre / prior_std).tolist()]
-    best = minimize(loss_and_gradient, np.zeros(len(experts)), jac=True, bounds=bounds, options={"ftol": 1e-6})
+    best = scipy.optimize.minimize(
+        loss_and_gradient, np.zeros(len(experts)), jac=True, bounds=bounds, options={"ftol": 1e-6}
+    )
     # Never all zero: even with no signal in the folds, the experts' ranking is better than a tie.
     return best.fun, torch.maximum(centre + prior_std * torch.from_numpy(best.x).float(), centre / 1000)

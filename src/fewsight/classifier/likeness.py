@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy  # its subpackages load at first use, so only a fit waits for them
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.special import stdtrit
 from torch import Tensor
 
 from fewsight.classifier.experts.base import POOLED
@@ -51,8 +49,8 @@ def same_signature(first: Tensor, second: Tensor) -> Tensor:
 def connected_groups(pairs: Tensor, groups: Tensor) -> Tensor:
     """The ``groups`` [n], which are numbered from 0, after joining those of each of the ``pairs`` of rows [P, 2]."""
     ends = groups[pairs].T.numpy()
-    graph = coo_array((np.ones(len(pairs)), tuple(ends)), shape=(len(groups),) * 2)
-    return torch.from_numpy(connected_components(graph, directed=False)[1]).long()[groups]
+    graph = scipy.sparse.coo_array((np.ones(len(pairs)), tuple(ends)), shape=(len(groups),) * 2)
+    return torch.from_numpy(scipy.sparse.csgraph.connected_components(graph, directed=False)[1]).long()[groups]
 
 
 def lookalikes(gallery: Gallery, ids: Sequence[str], label: Any) -> list[SupportPhoto]:
@@ -93,5 +91,5 @@ def rejection_threshold(held_out: Tensor, rate: float) -> float:
     if rate * (count + 1) < 3:
         # So far into the tail there are too few photos to count, and a normal prediction bound is safer.
         spread = values.std(ddof=1) * math.sqrt(1 + 1 / count)
-        threshold = min(threshold, values.mean() + stdtrit(count - 1, rate) * spread)
+        threshold = min(threshold, values.mean() + scipy.special.stdtrit(count - 1, rate) * spread)
     return float(threshold) - 1e-3  # the rounding of half precision

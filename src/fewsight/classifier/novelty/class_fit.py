@@ -8,9 +8,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy  # its subpackages load at first use, so only a fit waits for them
 import torch
-from scipy.optimize import minimize
-from scipy.special import expit
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -145,7 +144,8 @@ def _fit_weights(values: Tensor, own: Tensor, prior: Tensor) -> Tensor:
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         margins, pull = signed @ weights, precision * (weights - centre)
-        return np.logaddexp(0, -margins).sum() + pull @ (weights - centre) / 2, pull - expit(-margins) @ signed
+        loss = np.logaddexp(0, -margins).sum() + pull @ (weights - centre) / 2
+        return loss, pull - scipy.special.expit(-margins) @ signed
 
     bounds = [*((_LEAST_OF_PRIOR * weight, None) for weight in prior.tolist()), (None, None)]
-    return torch.from_numpy(minimize(loss_and_gradient, centre, jac=True, bounds=bounds).x[:-1]).float()
+    return torch.from_numpy(scipy.optimize.minimize(loss_and_gradient, centre, jac=True, bounds=bounds).x[:-1]).float()
