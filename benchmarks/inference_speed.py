@@ -85,7 +85,7 @@ def main() -> None:
             rates = {name: max(PHOTOS / median(times[key][1:]) for key in times if key[0] == name) for name, _ in times}
             ours, *others = rates.values()
             row = {f"{name}, photos a second": rate for name, rate in rates.items()}
-            rows.append({"Precision": precision, "Ratio to the quicker peer": f"{ours / max(others):.2f}"} | row)
+            rows.append({"Precision": precision, "Ratio to the quicker peer": ours / max(others)} | row)
     kind = "CPU time on a busy machine" if arguments.cpu_time else "wall-clock time"
     versions = f"OpenVINO {openvino.__version__.partition('-')[0]}"
     save_result("inference-speed", rows, budget=f"{PHOTOS} photos; the median of {ROUNDS} rounds of {kind}; {versions}")

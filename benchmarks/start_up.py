@@ -29,7 +29,7 @@ def main() -> None:
     seconds = {name: median(each[name].seconds for each in rounds) for name in commands}
     torch_alone = next(iter(seconds.values()))
     rows = [
-        {"Command": name, "Seconds": f"{time:.2f}", "Ratio": f"{time / torch_alone:.2f}"}
+        {"Command": name, "Seconds": time, "Ratio": time / torch_alone}
         | {"Peak memory, MB": rounds[-1][name].megabytes}
         for name, time in seconds.items()
     ]
