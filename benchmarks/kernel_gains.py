@@ -50,13 +50,13 @@ def embedding(tick: Tick) -> None:
 
 
 @torch.no_grad()
-def transformer(tick: Tick) -> None:
+def transformer(tick: Tick, bfloat16: bool = False) -> None:
     from transformers import Dinov2Config, Dinov2Model
 
-    network = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6)).eval()
+    network = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6)).eval().requires_grad_(False)
     with accel.reusing_memory():
         for _ in range(WARM_UP + REPEATS):
-            with accel.accelerated(network):
+            with torch.autocast("cpu", enabled=bfloat16), accel.accelerated(network, frozen=True):
                 network(torch.randn(2, 3, 224, 224))
             tick()
 
@@ -89,6 +89,8 @@ def cases(data: Path) -> Iterator[tuple[str, str, Work]]:
     yield "folding", *batch
     if torch.backends.cpu.get_cpu_capability() == "AVX512":
         yield "onednn", "Embedding 2 images with DINOv2-small", transformer
+        if Runtime.choose("cpu").precision == "bfloat16":
+            yield "packing", "The same in bfloat16", partial(transformer, bfloat16=True)
 
 
 def milliseconds(work: Work, clock: Callable[[], float], toggled: str | None = None) -> list[float]:
@@ -139,7 +141,7 @@ def main(data: Path, arguments: argparse.Namespace) -> None:
             rows.append({"Trick": f"`{name}`", "Work": title, "Threads": threads} | times)
             print(rows[-1], flush=True)
     if arguments.only is None:
-        budget = f"the median {arguments.clock} time of {REPEATS // 2} repeats or more on each side, in float32"
+        budget = f"the median {arguments.clock} time of {REPEATS // 2} repeats or more a side, in float32 unless named"
         save_result("kernels", rows, budget=budget, seeds=[0])
         rewrite("performance.md", "kernels", result_section(RESULTS / "kernels.json"))
 
