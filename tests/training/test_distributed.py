@@ -39,6 +39,7 @@ JOBS = {
     "episodes divided unevenly": ("qpn-conv4-cpu", FEW | {"train.episodes_per_step": 3, "train.base_pass": "separate"}),
     "inner loops divided": ("maml-conv4-cpu", FEW | {"train.episodes_per_step": 3, "train.base_batch": 0}),
     "stages with mixup": ("s2m2-conv4-cpu", FEW | {"head.passes": 2, "stages.1.optimizer.learning_rate": 0.002}),
+    "turned classes": ("mlcn-conv4-cpu", FEW | {"stages.0.turned_classes": 0.5}),
     "a plain module with dropout": ("protonet-conv4-cpu", OWN | {"backbone.name": "maps", "train.base_batch": 7}),
     "head repeated": ("qpn-conv4-cpu", FEW | {"head.scales": "inception", "train.base_batch": 1}),
 }

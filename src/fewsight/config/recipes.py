@@ -48,6 +48,8 @@ def recipe_from_table(
         recipe = check(Recipe, values)
         for number, stage in enumerate(recipe.stages):
             check(Augment, recipe.augment.model_dump() | stage.augment, f"stages.{number}.augment.")
+            if stage.rotated and stage.turned_classes:
+                raise SettingError(f"stages.{number}.turned_classes", "a stage cannot have both this and rotated.")
         return complete(recipe)
     except SettingError as error:
         if any(f"{key}.".startswith(f"{error.key}.") or error.key.startswith(f"{key}.") for key in overrides):

@@ -149,6 +149,7 @@ class Stage(Settings):
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     sharpness: PositiveFloat = 1.0
     rotated: float = Field(0.0, ge=0, le=1)
+    turned_classes: float = later_key(0.0, ge=0, le=0.75)
     mixup: NonNegativeFloat = 0.0
     teacher: Literal["none", "copy", "distil"] = "none"
     distil_weight: Share = 0.5

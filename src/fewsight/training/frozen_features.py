@@ -76,7 +76,7 @@ def _why_pixels_are_needed(model: FewShotModel, recipe: Recipe) -> str | None:
     stages = usable_stages(recipe)
     if model.head.traits.reads_pixels:
         return f"the head '{model.method}' reads pixels"
-    if any(stage.rotated or stage.mixup or stage.teacher != "none" for stage in stages):
+    if any(stage.rotated or stage.turned_classes or stage.mixup or stage.teacher != "none" for stage in stages):
         return "a stage has rotations, mixup or a teacher"
     if any(stage_augment(recipe, stage).changes_images for stage in stages):
         return "the recipe augments its images"

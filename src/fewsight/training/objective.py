@@ -20,7 +20,7 @@ from fewsight.heads import Lesson
 from fewsight.model.network import FewShotModel
 from fewsight.runtime.device import send
 from fewsight.training.frozen_features import FrozenFeatures
-from fewsight.training.ordinary_batch import Teacher, class_losses, mixup_loss, rotation_losses
+from fewsight.training.ordinary_batch import Teacher, batch_turns, class_losses, mixup_loss, rotation_losses, turn_each
 from fewsight.training.sharing import head_share, shared_features
 
 
@@ -44,7 +44,8 @@ class Objective(nn.Module):
         self.earlier_steps, self.frozen = earlier_steps, frozen
         self.model, self.images, self.recipe, self.seed = model, images, recipe, seed
         self.spans, stages = plan_stages(recipe), usable_stages(recipe)
-        self.base_classifier = model.head.base_classifier(len(images.classes))
+        self.base_classes = len(images.classes) * (4 if any(stage.turned_classes for stage in stages) else 1)
+        self.base_classifier = model.head.base_classifier(self.base_classes)
         if not (recipe.train.base_batch or recipe.train.base_on_queries or model.head.traits.uses_base_classifier):
             self.base_classifier = nn.Identity()
         if any(stage.rotated for stage in stages):
@@ -71,7 +72,7 @@ class Objective(nn.Module):
             student = FewShotModel.from_recipe(self.recipe)
             student.encoder.backbone.load_pretrained()
             self.model.load_state_dict(student.state_dict())
-            self.base_classifier.load_state_dict(student.head.base_classifier(len(self.images.classes)).state_dict())
+            self.base_classifier.load_state_dict(student.head.base_classifier(self.base_classes).state_dict())
         if span is next((each for each in self.spans if each.stage.episodes), None):
             self.show_base_classes("before_episodes")
 
@@ -92,6 +93,7 @@ class Objective(nn.Module):
         stage, losses, batch_features = span.stage, {}, None
         draw = self.earlier_steps + step
         batch = draw_batch(len(self.images.labels), train.base_batch if stage.batch else 0, draw, self.seed)
+        turns = batch_turns(len(batch), stage.turned_classes)
         if stage.episodes:
             numbers = range(draw * train.episodes_per_step, (draw + 1) * train.episodes_per_step)
             size = (train.ways, train.shots, train.queries)
@@ -101,7 +103,7 @@ class Objective(nn.Module):
             if not self.model.head.traits.reads_features and not train.base_on_queries:
                 features = self._pixels_alone(self._pixels(index, stage), query_rows.start)
             elif train.base_pass == "shared" and stage.batch:
-                features = self._features_at(torch.cat([index, batch]), stage)
+                features = self._features_at(torch.cat([index, batch]), stage, F.pad(turns, (len(index), 0)))
                 batch_features = features.rows(slice(len(index), None))
             else:  # an episode is normalised by the statistics of its few classes alone
                 features = self._features_at(index, stage)
@@ -112,7 +114,7 @@ class Objective(nn.Module):
         if stage.batch:
             losses |= {
                 name: train.base_weight * loss
-                for name, loss in self._batch_losses(batch, batch_features, stage).items()
+                for name, loss in self._batch_losses(batch, turns, batch_features, stage).items()
             }
         if not losses:
             raise FewsightError(
@@ -147,12 +149,13 @@ class Objective(nn.Module):
         )
         return {name: share.weight * loss for name, loss in head.training_losses(lesson).items()}
 
-    def _batch_losses(self, batch: Tensor, features: Features | None, stage: Stage) -> dict[str, Tensor]:
+    def _batch_losses(self, batch: Tensor, turns: Tensor, features: Features | None, stage: Stage) -> dict[str, Tensor]:
         """``features`` are the batch's, if it went through the backbone with the episodes."""
-        model, classifier, labels, losses = self.model, self.base_classifier, self._labels(batch), {}
+        model, classifier, losses = self.model, self.base_classifier, {}
+        labels = send(self.images.labels[batch] + turns * len(self.images.classes), model.device)
         if features is None and self.frozen:
             features = self._features_at(batch, stage)
-        pixels = self._pixels(batch, stage) if features is None or features.pixels is None else features.pixels
+        pixels = self._pixels(batch, stage, turns) if features is None or features.pixels is None else features.pixels
         if stage.mixup:
             losses["mixup"] = mixup_loss(model, classifier, pixels, labels, stage)
         if (not stage.mixup and stage.rotated < 1) or stage.teacher != "none":
@@ -164,18 +167,19 @@ class Objective(nn.Module):
             losses |= rotation_losses(model, classifier, self.turn_classifier, pixels, labels, stage)
         return losses
 
-    def _pixels(self, index: Tensor, stage: Stage) -> Tensor:
+    def _pixels(self, index: Tensor, stage: Stage, turns: Tensor | None = None) -> Tensor:
         settings = stage_augment(self.recipe, stage)
         if settings.crop == "resized_from_file":
             images = crop_files(self.images, index, self.recipe.data.preprocessing, settings.smallest_area)
         else:
             images = self.images.take(index)
         images = send(images, self.model.device)
-        return self.model.encoder.normalise(augment(images, self.recipe.data.image_size, settings))
+        pixels = self.model.encoder.normalise(augment(images, self.recipe.data.image_size, settings))
+        return pixels if turns is None or not turns.any() else turn_each(pixels, turns)
 
-    def _features_at(self, index: Tensor, stage: Stage) -> Features:
+    def _features_at(self, index: Tensor, stage: Stage, turns: Tensor | None = None) -> Features:
         if self.frozen is None:
-            return self._features(self._pixels(index, stage), stage)
+            return self._features(self._pixels(index, stage, turns), stage)
         with torch.no_grad() if stage.freeze == "backbone" else nullcontext():
             return self.frozen.take(self.model, index)
 

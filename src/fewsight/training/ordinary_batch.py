@@ -65,6 +65,21 @@ def quarter_turns(pixels: Tensor) -> Tensor:
     return torch.cat([pixels.rot90(turn, (2, 3)) for turn in range(4)]).contiguous(memory_format=torch.channels_last)
 
 
+def batch_turns(size: int, share: float) -> Tensor:
+    """The quarter turns [size] of a batch, which is in random order: 0, and for the last ``share`` 1, 2, 3, 1, …"""
+    count = round(share * size)
+    return F.pad(1 + torch.arange(count) % 3, (size - count, 0))
+
+
+def turn_each(pixels: Tensor, turns: Tensor) -> Tensor:
+    """[B, 3, S, S], with each image turned by its own number [B] of quarters."""
+    turned = pixels.clone()
+    for turn in (1, 2, 3):
+        rows = send((turns == turn).nonzero()[:, 0], pixels.device)
+        turned[rows] = pixels[rows].rot90(turn, (2, 3))
+    return turned
+
+
 def mixup_loss(model: FewShotModel, classifier: nn.Module, pixels: Tensor, labels: Tensor, stage: Stage) -> Tensor:
     """Manifold mixup (Verma et al., 2019). Partners cross processes' shares, so each process runs the whole batch."""
     weight = float(torch.distributions.Beta(stage.mixup, stage.mixup).sample())
