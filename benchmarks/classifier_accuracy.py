@@ -38,8 +38,9 @@ from plain_probe import fit_probe
 from sklearn.metrics import balanced_accuracy_score
 
 from fewsight.classifier.experts.base import POOLED, of_backbone
-from fewsight.classifier.fitted import Choices, Fitted, Prediction
+from fewsight.classifier.fitted import Fitted, Prediction
 from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.presets import PRESETS, TEXT_BACKBONE
 from fewsight.classifier.prompts import prompt_for, text_vectors_for

@@ -15,12 +15,14 @@ from photo_sets import PhotoSet, cache_features
 from sklearn.metrics import balanced_accuracy_score
 
 from fewsight.classifier import fitting
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.editor import empty_draft
 from fewsight.classifier.experts.probe import Probe
 from fewsight.classifier.experts.regions import Regions
 from fewsight.classifier.experts.whitened import _Whitened
-from fewsight.classifier.fitted import Choices, Draft, Fitted, Prediction
+from fewsight.classifier.fitted import Fitted, Prediction
 from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.intake import embed_photos
 from fewsight.classifier.panel import Embeddings

@@ -18,8 +18,8 @@ from measuring import estimate, save_result
 from photo_sets import PhotoSet, photo_set
 from scipy import stats
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.fine_tuning import with_tuned_backbone
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.turns import turned

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fewsight.classifier import calibration, fitting, self_training
-from fewsight.classifier.fitted import Draft
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.folds import hold_out
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.panel import ask_experts

@@ -17,10 +17,11 @@ from PIL import Image, ImageEnhance, ImageOps
 from scipy import stats
 
 from fewsight.classifier.copies import group_copies, link_copies
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.fitted import Choices, Draft
 from fewsight.classifier.fitting import fit_draft
 from fewsight.classifier.gallery import SKETCH, Gallery, SupportPhoto
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.intake import embed_photos
 from fewsight.classifier.likeness import duplicate_groups

@@ -18,11 +18,13 @@ from measuring import estimate, save_result
 from photo_sets import cache_features, photo_set
 from scipy.stats import t
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.editor import empty_draft
 from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.findings import Findings
-from fewsight.classifier.fitted import Choices, Draft, Fitted, Prediction
+from fewsight.classifier.fitted import Fitted, Prediction
 from fewsight.classifier.fitting import fit_draft
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.intake import embed_photos
 from fewsight.classifier.presets import PRESETS

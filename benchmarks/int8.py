@@ -17,11 +17,13 @@ import torch
 from measuring import estimate, save_result
 from photo_sets import PhotoSet, cache_features, photo_set
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.editor import empty_draft
 from fewsight.classifier.file import write_classifier
-from fewsight.classifier.fitted import Choices, Draft, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.fitting import fit_draft
 from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.intake import embed_photos
 from fewsight.core.defaults import DEFAULT_BACKBONE

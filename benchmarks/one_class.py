@@ -22,10 +22,11 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.fitted import Choices, Draft
 from fewsight.classifier.fitting import fit_draft
 from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import GOOD, as_photos
 from fewsight.classifier.intake import embed_photos
 from fewsight.classifier.novelty.one_class import photo_scores

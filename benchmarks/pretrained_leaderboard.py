@@ -20,8 +20,8 @@ from measuring import estimate, save_result
 from photo_sets import PhotoSet, cache_features, photo_set
 from torch import Tensor
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.experts.base import POOLED
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.presets import PRESETS
 from fewsight.core.features import Features
@@ -29,8 +29,8 @@ from fewsight.core.files import write_json
 from fewsight.data.episodes import Episodes, draw_all_way
 from fewsight.data.folders import ClassFiles
 from fewsight.data.splits import divide_images
+from fewsight.evaluation.classifier_learner import ClassifierLearner, classify_episodes, gallery_of
 from fewsight.evaluation.feature_cache import with_cached_features
-from fewsight.evaluation.learners import ClassifierLearner, classify_episodes, gallery_of
 from fewsight.evaluation.mistakes import episode_accuracies
 from fewsight.evaluation.runner import score_episodes
 from fewsight.evaluation.statistics import mean_with_interval

@@ -18,10 +18,12 @@ from measuring import save_result
 from photo_sets import cache_features, photo_set
 
 from fewsight.classifier.copies import group_copies
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.fitted import Choices, Draft, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.fitting import fit_draft
 from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import as_photos
 from fewsight.classifier.intake import embed_photos
 from fewsight.classifier.presets import PRESETS

@@ -18,7 +18,7 @@ from fewsight.classifier.edits import AddClass, AddPhotos, MovePhotos, RemoveCla
 from fewsight.classifier.errors import Conflict, NotFound
 from fewsight.classifier.experts import regions
 from fewsight.classifier.file import read_classifier_or_draft
-from fewsight.classifier.fitted import Choices
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import Photo
 from fewsight.runtime.device import Runtime
 from tests.helpers.commands import command

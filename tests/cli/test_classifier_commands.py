@@ -16,7 +16,7 @@ from fewsight import FewShotClassifier
 from fewsight.classifier.editor import fit_classifier
 from fewsight.classifier.edits import AddPhotos
 from fewsight.classifier.file import header_of
-from fewsight.classifier.fitted import Choices
+from fewsight.classifier.header import Choices
 from fewsight.classifier.inputs import Photo
 from fewsight.classifier.thumbnails import make_thumbnail
 from fewsight.report.classifier import write_classifier_report

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from fewsight.classifier.calibration import Mix
 from fewsight.classifier.copies import Copies, group_copies, link_copies, links_by_class
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.experts import Expert
 from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.findings import with_earlier_results
-from fewsight.classifier.fitted import Draft, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.folds import HeldOut, assign_folds
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.gathering import gather_findings

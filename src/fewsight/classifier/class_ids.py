@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from fewsight.classifier.fitted import Draft
+from fewsight.classifier.draft import Draft
 
 
 def follow_classes(ids: Mapping[Any, str], old: Draft | None, new: Draft) -> dict[Any, str]:

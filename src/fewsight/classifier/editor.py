@@ -8,14 +8,16 @@ from threading import RLock
 from typing import Self
 
 from fewsight.classifier.copies import with_sketches
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.edits import AddNegatives, AddPhotos, AddUnlabelled, Describe, Edit
 from fewsight.classifier.edits.wording import describe_placing
 from fewsight.classifier.errors import Conflict, NotSaved
 from fewsight.classifier.experts import experts_for, reads_names
 from fewsight.classifier.file import fingerprint, locked, read_classifier, read_classifier_or_draft, write_classifier
 from fewsight.classifier.fine_tuning import with_tuned_backbone
-from fewsight.classifier.fitted import Choices, Draft, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.fitting import check_draft, check_labels, check_one_class, refit
+from fewsight.classifier.header import Choices
 from fewsight.classifier.history import Change, forget_change, recall_change, remember_change
 from fewsight.classifier.labels import resolve_labels
 from fewsight.classifier.snapshot import History, Snapshot

@@ -12,10 +12,11 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.errors import NotSaved
 from fewsight.classifier.experts import experts_for
 from fewsight.classifier.experts.base import of_backbone
-from fewsight.classifier.fitted import Draft, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.gallery import Gallery, SupportPhoto
 from fewsight.classifier.header import (
     CLASSIFIER_FORMAT,

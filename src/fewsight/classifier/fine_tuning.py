@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from fewsight.backbones.encoder import Encoder
 from fewsight.backbones.pretrained import Pretrained
-from fewsight.classifier.fitted import Draft
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.inputs import Photo, rule_for
 from fewsight.core.errors import UsageError, require_extra
 from fewsight.data.images import ImageError, all_readable

@@ -10,12 +10,13 @@ from threadpoolctl import threadpool_limits
 from fewsight.classifier.amending import amend
 from fewsight.classifier.calibration import Mix, choose_mix, honest_probabilities, mix_without_test, sharpening
 from fewsight.classifier.copies import group_copies, link_copies, links_by_class, with_sketches
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.experts import Expert, experts_for
 from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.experts.named_head import NamedHead
 from fewsight.classifier.experts.names import Names
 from fewsight.classifier.findings import findings_without_photos
-from fewsight.classifier.fitted import Draft, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.folds import hold_out
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.gathering import gather_findings

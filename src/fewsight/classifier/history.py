@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.file import fingerprint, gallery_from, gallery_groups, without_labels
-from fewsight.classifier.fitted import Choices, Draft
 from fewsight.classifier.fitting import with_choices
 from fewsight.classifier.gallery import Gallery, SupportPhoto
+from fewsight.classifier.header import Choices
 from fewsight.classifier.labels import StoredLabel
 from fewsight.core.files import cache_folder
 from fewsight.core.formats import FileFormat, grouped, ungrouped

@@ -15,8 +15,8 @@ from torch.utils.data import default_collate
 
 from fewsight.accel import reusing_memory
 from fewsight.classifier.alignment import SIDE, make_sketch
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.experts import Expert
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.gallery import SIGNATURE, SKETCH, Gallery, SupportPhoto
 from fewsight.classifier.inputs import Photo
 from fewsight.classifier.panel import Embeddings, embed_turns

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from fewsight.core.defaults import DEFAULT_BACKBONE
@@ -29,4 +29,4 @@ def choose_backbones(named: Sequence[str], preset: str | None, describing: bool 
 
 def recommended_backbones() -> list[dict[str, Any]]:
     """Each one's accuracy, speed, size and licence, as benchmarks/classifier_accuracy.py wrote them."""
-    return json.loads(files("fewsight.classifier").joinpath("backbones.json").read_bytes())
+    return json.loads(Path(__file__).with_name("backbones.json").read_bytes())

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from fewsight.classifier.cache import stored
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.experts import Expert
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.inputs import Photo
 from fewsight.classifier.panel import Embeddings, embed
 

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any, Self
 
 from fewsight.classifier.class_ids import follow_classes
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.errors import Conflict, NotFound
-from fewsight.classifier.fitted import Draft, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.history import Change
 
 

@@ -1,5 +1,7 @@
 """The ``fewsight`` command. Each module imports the library inside its function, so that --help is instant."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -81,6 +83,7 @@ class _StandardError(logging.Handler):
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # spares the last search for garbage through all of torch's objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         # UTF-8 whatever the locale, and file names that are not valid in it go out as they came in.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -33,7 +33,7 @@ def compare_backbones(
 
     from fewsight.classifier.editor import fit_classifier
     from fewsight.classifier.edits import AddPhotos
-    from fewsight.classifier.fitted import Choices
+    from fewsight.classifier.header import Choices
     from fewsight.classifier.inputs import labelled_photos
     from fewsight.runtime.device import Runtime
     from fewsight.runtime.progress import log

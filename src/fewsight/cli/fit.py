@@ -89,8 +89,8 @@ def fit(
     from fewsight.classifier.editor import fit_classifier, save_classifier
     from fewsight.classifier.edits import AddNegatives, AddPhotos, AddUnlabelled
     from fewsight.classifier.file import check_destination, header_of
-    from fewsight.classifier.fitted import Choices
     from fewsight.classifier.fitting import check_labels, check_one_class
+    from fewsight.classifier.header import Choices
     from fewsight.classifier.inputs import good_photos, labelled_photos, loose_photos
     from fewsight.runtime.device import Runtime
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fewsight.core.errors import UsageError
-from fewsight.core.plugins import load_plugin
 
 if TYPE_CHECKING:
     from fewsight.config.checking import Model
@@ -38,6 +37,8 @@ Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", h
 
 
 def _load_plugins(names: list[str] | None) -> list[str] | None:
+    from fewsight.core.plugins import load_plugin
+
     for name in names or []:
         load_plugin(name)
     return names

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 from typer import Option
 
 from fewsight.core.errors import printable
-from fewsight.report.cells import sheet_writer
 
 Row = dict[str, Any]
 
@@ -29,6 +28,8 @@ def row_printer(
     output: Format, columns: Sequence[str], heading: str, line: Callable[[Row], str]
 ) -> Callable[[Row], object]:
     """Print the heading, and give the function that prints a row. CSV has the ``columns``, and a table the lines."""
+    from fewsight.report.cells import sheet_writer
+
     if output is Format.jsonl:
         return lambda row: print(json.dumps(row))
     if output is Format.csv:

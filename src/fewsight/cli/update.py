@@ -20,7 +20,7 @@ from fewsight.cli.report import check_if_asked, write_if_asked
 from fewsight.core.errors import FewsightError, UsageError
 
 if TYPE_CHECKING:
-    from fewsight.classifier.fitted import Draft
+    from fewsight.classifier.draft import Draft
     from fewsight.classifier.inputs import Photo
 
 

@@ -16,7 +16,6 @@ from fewsight.evaluation.evaluate import evaluate_at_shots
 from fewsight.evaluation.plan import Request
 from fewsight.evaluation.result import Evaluation
 from fewsight.evaluation.subject import Model
-from fewsight.report.evaluation import write_evaluation_report
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,8 @@ class Curve:
         Args:
             path: The page to write. An existing file is replaced only if it is an HTML page.
         """
-        from fewsight.comparing.plot import plot_curves  # matplotlib is slow to import
+        from fewsight.comparing.plot import plot_curves  # matplotlib and Jinja are slow to import
+        from fewsight.report.evaluation import write_evaluation_report
 
         if len(self.evaluations) > len(self.comparisons):
             raise UsageError("A report is of one model. For several, use save().")

@@ -15,4 +15,5 @@ class Settings(BaseModel):
         ```
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # Each of the hundred subclasses is compiled at first use, since a command needs only a few.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)

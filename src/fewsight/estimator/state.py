@@ -5,9 +5,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fewsight.classifier.editor import Editor
 from fewsight.classifier.findings import Findings
-from fewsight.classifier.fitted import Choices, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.fitting import with_choices
 from fewsight.classifier.gallery import SupportPhoto
+from fewsight.classifier.header import Choices
 from fewsight.classifier.labels import class_array
 from fewsight.config.checking import check
 

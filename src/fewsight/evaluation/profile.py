@@ -6,7 +6,7 @@ from fewsight.backbones.encoder import Encoder
 from fewsight.config.schema import Preprocessing
 from fewsight.core.settings import Settings
 from fewsight.data.pixel_rule import PixelRule
-from fewsight.evaluation.learners import ClassifierLearner, HeadLearner
+from fewsight.evaluation.learners import Learner
 from fewsight.model.card import ModelCard
 
 
@@ -21,7 +21,7 @@ class Profile:
     head_settings: Settings
 
     @classmethod
-    def of(cls, learner: HeadLearner | ClassifierLearner, card: ModelCard | None, pixel_rule: PixelRule) -> "Profile":
+    def of(cls, learner: Learner, card: ModelCard | None, pixel_rule: PixelRule) -> "Profile":
         name = card.run.recipe.backbone.name if card else "a network"
         backbone = ", and ".join(f"{name} with {_size(encoder)}" for encoder in learner.encoders)
         return cls(card, backbone, learner.preprocessing, pixel_rule, learner.settings)

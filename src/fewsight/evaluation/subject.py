@@ -18,7 +18,7 @@ from fewsight.data.prepared import prepared_dataset
 from fewsight.data.splits import knows_classes
 from fewsight.data.text import text_key
 from fewsight.evaluation.feature_cache import with_cached_features
-from fewsight.evaluation.learners import CLASSIFIER_HEADS, ClassifierLearner, HeadLearner
+from fewsight.evaluation.learners import HeadLearner, Learner
 from fewsight.evaluation.live import live_model, live_source
 from fewsight.evaluation.mistakes import worst_episodes
 from fewsight.evaluation.plan import Plan
@@ -35,6 +35,7 @@ from fewsight.runtime.progress import log
 
 Model = str | Path | nn.Module
 _PRESET = "preset:"
+_CLASSIFIER_HEADS = ("auto", "probe")
 
 
 class Subject:
@@ -45,7 +46,7 @@ class Subject:
     ) -> None:
         """``spare_head`` is for a backbone that has none."""
         self.card: ModelCard | None = None
-        self.learner: HeadLearner | ClassifierLearner
+        self.learner: Learner
         if isinstance(model, nn.Module):
             head = head or (None if isinstance(model, FewShotModel) else spare_head)
             self.name, self.learner = type(model).__name__, _live_learner(model, head, overrides)
@@ -114,25 +115,27 @@ class Subject:
 
 
 def _is_the_classifiers(head: str | None) -> TypeGuard[str]:
-    return head in CLASSIFIER_HEADS and head not in HEADS  # a plugin's head may have taken the name
+    return head in _CLASSIFIER_HEADS and head not in HEADS  # a plugin's head may have taken the name
 
 
-def _learner(
-    sources: list[Source], head: str | None, overrides: Mapping[str, Any] | None
-) -> HeadLearner | ClassifierLearner:
+def _classifier_learner(sources: list[Source], head: str, overrides: Mapping[str, Any] | None) -> Learner:
+    from fewsight.evaluation.classifier_learner import ClassifierLearner  # the classifier is slow to import
+
+    return ClassifierLearner(sources, head, overrides)
+
+
+def _learner(sources: list[Source], head: str | None, overrides: Mapping[str, Any] | None) -> Learner:
     if _is_the_classifiers(head):
-        return ClassifierLearner(sources, head, overrides)
+        return _classifier_learner(sources, head, overrides)
     if len(sources) > 1:
         raise UsageError(f"The head '{head}' takes one backbone. For several, use the head 'auto' or 'probe'.")
     return HeadLearner(sources[0].with_head(head, overrides), sources[0])
 
 
-def _live_learner(
-    module: nn.Module, head: str | None, overrides: Mapping[str, Any] | None
-) -> HeadLearner | ClassifierLearner:
+def _live_learner(module: nn.Module, head: str | None, overrides: Mapping[str, Any] | None) -> Learner:
     if _is_the_classifiers(head):
         source, overrides = live_source(module, overrides)
-        return ClassifierLearner([source], head, overrides)
+        return _classifier_learner([source], head, overrides)
     return HeadLearner(live_model(module, head, overrides))
 
 

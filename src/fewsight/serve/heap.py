@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.errors import NotFound
-from fewsight.classifier.fitted import Draft, Fitted
+from fewsight.classifier.fitted import Fitted
 from fewsight.classifier.fitting import with_choices
 from fewsight.classifier.gallery import SIGNATURE, SKETCH, Gallery, SupportPhoto
 from fewsight.classifier.inputs import Photo

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.edits import AddEmbedded
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.intake import Intake
 from fewsight.core.errors import printable
 from fewsight.data.images import ImageError

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.edits.base import placements, with_gallery
 from fewsight.classifier.edits.wording import describe_placing, log_moves
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.fitting import check_one_class, check_size
 from fewsight.classifier.inputs import Photo, rule_for
 from fewsight.classifier.intake import Intake, embed_unlabelled, take_in

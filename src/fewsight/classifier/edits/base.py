@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from fewsight.classifier.fitted import Draft
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.fitting import check_one_class, check_size
 from fewsight.classifier.gallery import Gallery, SupportPhoto
 from fewsight.classifier.labels import sorted_classes

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from fewsight.classifier.fitted import Draft
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.fitting import with_choices
 
 

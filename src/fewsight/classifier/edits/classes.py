@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.edits.base import with_gallery
 from fewsight.classifier.errors import Conflict
 from fewsight.classifier.experts import reads_names
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.labels import find_class, resolve_labels
 from fewsight.classifier.presets import TEXT_BACKBONE
 from fewsight.core.errors import UsageError, some

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.edits.base import with_gallery
 from fewsight.classifier.edits.wording import classes_of, names_of
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.fitting import check_one_class
 from fewsight.classifier.inputs import Photo, rule_for
 from fewsight.classifier.intake import embed_negatives

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fewsight.classifier.draft import Draft
 from fewsight.classifier.edits.base import placements, with_gallery
 from fewsight.classifier.edits.wording import classes_of, describe_placing, log_moves, names_of
 from fewsight.classifier.errors import NotFound
-from fewsight.classifier.fitted import Draft
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.labels import find_class, resolve_labels
 from fewsight.core.errors import counted, some
