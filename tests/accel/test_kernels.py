@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from fewsight.accel import accelerated, packing, without
+from fewsight.accel import accelerated, without
 from fewsight.accel.first_block import convolve_norm_pool
 from fewsight.accel.onednn import OneDNNProducts
 from fewsight.accel.winograd import Winograd
@@ -173,28 +173,15 @@ def test_second_derivatives_are_those_of_torchs_layers():
     assert_near(derivative(rounded), derivative(network[:4](pixels)), 1e-3)
 
 
-def test_linear_layers_run_as_convolutions(monkeypatch):
+@pytest.mark.parametrize(("amd", "kernels"), [(True, {"Convolution"}), (False, set())])
+def test_linear_layers_run_as_convolutions_on_amds_cores_alone(monkeypatch, amd, kernels):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": amd})
     layer, tokens = nn.Linear(6, 5).eval(), torch.randn(2, 3, 6)
     with accelerated(layer):
         ours = layer(tokens)
-    assert kernels_behind(ours, ["Convolution"]) == {"Convolution"}
+    assert kernels_behind(ours, ["Convolution"]) == kernels
     assert_close(ours, layer(tokens))
-
-
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="weights are packed only with AVX-512")
-def test_packed_weights_follow_the_layer():
-    layer, tokens = nn.Linear(6, 5).eval().requires_grad_(False), torch.randn(2, 6, 3).mT
-    for change in (lambda: None, lambda: layer.weight.mul_(2), lambda: setattr(layer.weight, "data", -layer.weight)):
-        change()
-        with torch.autocast("cpu"):
-            with accelerated(layer, frozen=True):
-                ours = layer(tokens)
-            assert_close(ours, layer(tokens), atol=0.05, rtol=0.02)
-    assert layer.weight in packing._PACKED
-    with torch.autocast("cpu"), accelerated(layer, frozen=True):
-        layer(tokens.requires_grad_()).sum().backward()
-    assert_close(tokens.grad[0, 0], layer.weight.sum(0), atol=0.05, rtol=0.02)
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": 0.3}, {"attn_mask": torch.eye(9).bool()}, {"is_causal": True}])

@@ -14,9 +14,7 @@ from fewsight.accel.switch import enabled, has_hooks, is_rerouted
 
 
 @contextmanager
-def accelerated(
-    network: nn.Module, *, second_order: bool = False, calls_batch_norm: bool = False, frozen: bool = False
-) -> Iterator[None]:
+def accelerated(network: nn.Module, *, second_order: bool = False, calls_batch_norm: bool = False) -> Iterator[None]:
     """Within the block, kernels stand in for those layers of ``network`` that they suit. Afterwards it is as it was.
 
     Neighbours in an ``nn.Sequential`` may be fused into one step, but never a layer that has a hook, so every hook
@@ -26,7 +24,6 @@ def accelerated(
         network: Any module.
         second_order: The gradient will be differentiated again.
         calls_batch_norm: Every BatchNorm layer must call ``F.batch_norm``, because the caller intercepts it.
-        frozen: Nothing trains the weights, so a kernel may keep a copy of them from one call to the next.
     """
     with ExitStack() as undo:
         modules = list(network.modules()) if enabled() else []
@@ -38,7 +35,7 @@ def accelerated(
                     vars(module)["forward"] = partial(run, module, needs)
                     undo.callback(vars(module).pop, "forward", None)
             if enabled("onednn") and suits_onednn(network):
-                undo.enter_context(OneDNNProducts(packing=frozen and enabled("packing")))
+                undo.enter_context(OneDNNProducts())
         yield
 
 

@@ -1,7 +1,7 @@
 """Sending a network's matrix products to oneDNN.
 
-On x86, torch gives float32 linear layers and fused attention to MKL, which is at half speed on AMD's cores with
-AVX-512. With AVX2 alone, MKL is the quicker.
+On x86, torch gives float32 linear layers and fused attention to MKL, which is at half speed on some of AMD's cores
+with AVX-512. On Intel's, and with AVX2 alone, MKL is the quicker.
 """
 
 from collections.abc import Callable
@@ -12,25 +12,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from fewsight.accel.packing import can_pack, packed_linear
+
+def is_amd_with_avx512() -> bool:
+    """Only AMD's cores have SSE4a."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(torch.cpu.get_capabilities().get("sse4a"))
 
 
 def suits_onednn(network: nn.Module) -> bool:
-    """A network with linear layers, in evaluation mode on a CPU with AVX-512."""
-    if network.training or torch.backends.cpu.get_cpu_capability() != "AVX512":
+    """A network with linear layers, in evaluation mode on one of AMD's CPUs with AVX-512."""
+    if network.training or not is_amd_with_avx512():
         return False
     return any(isinstance(layer, nn.Linear) and layer.weight.is_cpu for layer in network.modules())
 
 
 class OneDNNProducts(TorchFunctionMode):
-    """Within this mode, those calls become the same sums as convolutions and batched products. For the CPU.
-
-    With ``packing``, linear layers in bfloat16 keep a second copy of their weights, as ``packing.py`` says.
-    """
-
-    def __init__(self, packing: bool = False) -> None:
-        super().__init__()
-        self.packing = packing
+    """Within this mode, those calls become the same sums as convolutions and batched products. For the CPU."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -38,8 +34,6 @@ class OneDNNProducts(TorchFunctionMode):
         kwargs = kwargs or {}
         if not torch.is_autocast_enabled("cpu"):
             return (_linear if function is F.linear else function)(*args, **kwargs)
-        if function is F.linear and self.packing and can_pack(*args, **kwargs):
-            return packed_linear(*args, **kwargs)
         if function is F.scaled_dot_product_attention and _is_plain_attention(args, kwargs):
             return _attention(args[0], args[1], args[2], kwargs.get("scale"))
         return function(*args, **kwargs)
@@ -55,10 +49,9 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def _is_plain_attention(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """No mask, dropout or grouping. With AMX, torch's fused kernel already uses oneDNN."""
+    """No mask, dropout or grouping."""
     options = [value for name, value in kwargs.items() if name != "scale"]
-    plain = len(args) == 3 and not any(isinstance(value, Tensor) or value for value in options)
-    return plain and not torch.cpu.get_capabilities().get("amx_bf16")
+    return len(args) == 3 and not any(isinstance(value, Tensor) or value for value in options)
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:

@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 
 from fewsight.accel import accelerated, fold_batch_norm
 from fewsight.backbones.base import Backbone
-from fewsight.backbones.pretrained import Pretrained
 from fewsight.backbones.statistics import SharedBatch, StatisticsOfRows, without_running_statistics
 from fewsight.config.schema import Preprocessing
 from fewsight.core.features import Features, FeatureShape
@@ -127,12 +126,7 @@ class Encoder(nn.Module):
             features = call()
         else:
             pixels = pixels.contiguous(memory_format=self.memory_format)
-            kernels = accelerated(
-                self.backbone,
-                second_order=second_order,
-                calls_batch_norm=transform is not None,
-                frozen=isinstance(self.backbone, Pretrained),
-            )
+            kernels = accelerated(self.backbone, second_order=second_order, calls_batch_norm=transform is not None)
             with self._lock, kernels, full_float32(self.runtime.device):
                 features = call()
         earlier = None if features.earlier is None else features.earlier.to(pixels.dtype)
