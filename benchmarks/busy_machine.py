@@ -6,15 +6,11 @@
 SRC_FOLDER is the src folder of another checkout. Run it on a quiet machine. It takes about three minutes on two cores.
 """
 
-import argparse
-import os
 import subprocess
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from measuring import RESULTS, ROOT, result_section, rewrite, save_result
-from performance import TRAINING_STEP, Checkout, Row
+from measuring import RESULTS, result_section, rewrite, save_result
+from performance import TRAINING_STEP, Checkout, Row, checkouts
 
 from fewsight.runtime.device import Runtime
 
@@ -37,24 +33,14 @@ def measure(name: str, precision: str, checkout: Checkout, job: str, limit: floa
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--release", type=Path, help="The src folder of another release, to time in the same run.")
-    parser.add_argument("--release-name", default="The other release", help="The name of its row.")
-    arguments = parser.parse_args()
-    with TemporaryDirectory() as folder:
-        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "WORKLOADS_FOLDER": folder}
-        this = Checkout(ROOT / "src", arguments.data, Path(folder) / "this")
-        checkouts = {"fewsight": this}
-        if arguments.release:
-            other = Checkout(arguments.release, arguments.data, Path(folder) / "other")
-            checkouts[f"fewsight at {arguments.release_name}"] = other
+    with checkouts(__doc__) as (this, others):
+        releases = {"fewsight": this} | {f"fewsight at {name}": other for name, other in others.items()}
         limit = max(this.job("products").values())
         rows = [measure("EasyFSL", "float32", this, "plain-training", limit)]
-        rows += [measure(name, "float32", checkout, "training", limit) for name, checkout in checkouts.items()]
+        rows += [measure(name, "float32", checkout, "training", limit) for name, checkout in releases.items()]
         if Runtime.choose("cpu").precision == "bfloat16":
             limit = max(this.job("products-bfloat16").values())
-            rows += [measure(name, "bfloat16", each, "training-bfloat16", limit) for name, each in checkouts.items()]
+            rows += [measure(name, "bfloat16", each, "training-bfloat16", limit) for name, each in releases.items()]
     budget = (
         "one 5-way 1-shot episode of ProtoNet Conv-4 a step, as the mean of 150 steps, or 60 for EasyFSL. "
         "The limit is the rate of torch's best large product or convolution at that precision, in the same run"

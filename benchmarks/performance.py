@@ -3,7 +3,7 @@
     pip install easyfsl==1.5.0
     python benchmarks/performance.py CIFAR_FS_FOLDER [--release SRC_FOLDER [--release-name NAME]]
 
-SRC_FOLDER is the src folder of another checkout. Run it on a quiet machine with 10 GB of memory. It takes about six
+SRC_FOLDER is the src folder of another checkout. Run it on a quiet machine with 10 GB of memory. It takes about 15
 minutes on two cores, because the slowest jobs do only a share of their work, and are extrapolated.
 """
 
@@ -13,6 +13,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,8 +24,10 @@ from measuring import FEWSIGHT, RESULTS, ROOT, Measured, python, result_section,
 MODEL = "protonet-conv4-cifar-fs"
 POINTS = 0.2
 EPISODES, PEER_EPISODES = 2000, 150
+ROUNDS = 3
 BUDGET = (
     "float32 on every side, and 2,000 episodes for each evaluation. "
+    f"Releases of fewsight take turns, and each has the best of {ROUNDS} rounds; a baseline runs once. "
     f"EasyFSL's time from images is extrapolated from {PEER_EPISODES} episodes. "
     "For ResNet-12, the baseline is extrapolated from 8 episodes, and fewsight from a fifth of the images and episodes"
 )
@@ -70,6 +73,26 @@ class Checkout:
         return {"seconds": min(self.python(*words).seconds for _ in range(3))}
 
 
+@contextmanager
+def checkouts(description: str | None) -> Iterator[tuple[Checkout, dict[str, Checkout]]]:
+    """From the command line: this checkout, and by its name the other release, if one is given."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--release", type=Path, help="The src folder of another release, to time in the same run.")
+    parser.add_argument("--release-name", default="The other release", help="What the table calls it.")
+    asked = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "WORKLOADS_FOLDER": folder}
+        other = asked.release and Checkout(asked.release, asked.data, Path(folder) / "other")
+        yield Checkout(ROOT / "src", asked.data, Path(folder) / "this"), {asked.release_name: other} if other else {}
+
+
+def best_in_turns(measure: Callable[[Checkout], Timing], sides: list[Checkout]) -> list[Timing]:
+    """Each side's quickest round. Taking turns shares a drifting machine out fairly."""
+    rounds = [[measure(side) for side in sides] for _ in range(ROUNDS)]
+    return [min(own, key=lambda timing: timing["seconds"]) for own in zip(*rounds, strict=True)]
+
+
 def agree(what: str, ours: Any, theirs: Any, absolute: float = 0, relative: float = 0) -> None:
     gap = np.abs(np.subtract(ours, theirs)).max()
     if not gap <= absolute + relative * np.abs(theirs).max():
@@ -84,17 +107,17 @@ def peer_evaluation(here: Checkout) -> Timing:
     return loop | {"seconds": done.seconds + loop["seconds"] * (EPISODES / PEER_EPISODES - 1)}
 
 
-def rows(here: Checkout, release: Checkout | None, release_name: str) -> Iterator[Row]:
+def rows(here: Checkout, releases: dict[str, Checkout]) -> Iterator[Row]:
     def row(
         work: str, baseline: str, theirs: Timing, measure: Callable[[Checkout], Timing], multiply_adds: int = 0
     ) -> tuple[Row, Timing]:
-        ours = measure(here)
+        ours, *others = best_in_turns(measure, [here, *releases.values()])
         cells = {"Work": work, "Baseline": baseline, "Baseline (s)": theirs["seconds"], "Ours (s)": ours["seconds"]}
         cells["Times faster"] = theirs["seconds"] / ours["seconds"]
         cells["Our GFLOP/s"] = 2 * multiply_adds / ours["seconds"] / 1e9 if multiply_adds else None
-        if release is not None:
-            seconds = measure(release)["seconds"]
-            cells |= {f"{release_name} (s)": seconds, "Change in time (%)": 100 * (ours["seconds"] / seconds - 1)}
+        for name, other in zip(releases, others, strict=True):
+            change = 100 * (ours["seconds"] / other["seconds"] - 1)
+            cells |= {f"{name} (s)": other["seconds"], "Change in time (%)": change}
         if "megabytes" in ours:
             cells |= {"Baseline's memory (MB)": theirs["megabytes"], "Our memory (MB)": ours["megabytes"]}
         print(cells, file=sys.stderr)
@@ -106,7 +129,7 @@ def rows(here: Checkout, release: Checkout | None, release_name: str) -> Iterato
         agree(work, ours["answer"], theirs["answer"], **tolerance)
         return cells
 
-    for checkout in filter(None, (here, release)):  # so that no side pays for reading the files from disk
+    for checkout in (here, *releases.values()):  # so that no side pays for reading the files from disk
         checkout.evaluate(None)
     peer = peer_evaluation(here)
     for work, forget in (
@@ -130,16 +153,8 @@ def rows(here: Checkout, release: Checkout | None, release_name: str) -> Iterato
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--release", type=Path, help="The src folder of another release, to time in the same run.")
-    parser.add_argument("--release-name", default="The other release", help="The heading of its column.")
-    arguments = parser.parse_args()
-    with TemporaryDirectory() as folder:
-        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "WORKLOADS_FOLDER": folder}
-        this = Checkout(ROOT / "src", arguments.data, Path(folder) / "this")
-        other = arguments.release and Checkout(arguments.release, arguments.data, Path(folder) / "other")
-        measured, best = list(rows(this, other, arguments.release_name)), this.job("products")
+    with checkouts(__doc__) as (this, others):
+        measured, best = list(rows(this, others)), this.job("products")
     peaks = f"The best float32 matrix product ran at {best['product']:.0f} GFLOP/s, and the best convolution at"
     save_result("performance", measured, budget=f"{BUDGET}. {peaks} {best['convolution']:.0f}", seeds=[0])
     rewrite("performance.md", "performance", result_section(RESULTS / "performance.json"))
