@@ -90,6 +90,6 @@ def leave_one_out(by_set: Mapping[str, Trials]) -> list[dict[str, Any]]:
             {"Setting": f"`{setting.name}`", "Measure": setting.measure}
             | {"Each value's mean": "; ".join(map("{:g}: {:.1f}".format, setting.values, figures.mean(0)))}
             | {f"Chosen without {name}": f"{setting.values[n]:g}" for name, n in zip(by_set, chosen, strict=True)}
-            | {"Mean on the sets left out": f"{figures[range(len(chosen)), chosen].mean():.1f}", "Ours": f"{ours:g}"}
+            | {"Mean on the sets left out": float(figures[range(len(chosen)), chosen].mean()), "Ours": f"{ours:g}"}
         )
     return rows

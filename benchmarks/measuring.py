@@ -88,7 +88,7 @@ def _cell(value: Any) -> str:
         case {"mean": mean, "ci95": ci95}:
             return f"{mean:.1f} ± {ci95:.1f}"
         case float() if abs(value) < 100:
-            return f"{value:.1f}" if abs(value) >= 1 else f"{value:#.2g}"
+            return f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
         case bool() | str():
             return str(value)
     return f"{value:,.0f}"

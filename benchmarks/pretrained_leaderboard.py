@@ -111,7 +111,7 @@ def measure(photos: PhotoSet, seeds: int, cache: Path) -> list[Score]:
 def cells(by_set: dict[str, np.ndarray]) -> dict[str, Any]:
     """From each set's figure for each seed."""
     mean = estimate(*mean_with_interval(np.mean(list(by_set.values()), 0)))
-    return {name: f"{figures.mean():.1f}" for name, figures in by_set.items()} | {"Mean": mean}
+    return {name: float(figures.mean()) for name, figures in by_set.items()} | {"Mean": mean}
 
 
 def publish(scores: list[Score], seeds: int) -> None:
