@@ -1,0 +1,47 @@
+"""Accuracy against compute, from copies of a run's model.safetensors that were taken while it trained.
+
+python benchmarks/training_curve.py data/cifar_fs NAME MODEL... [--split val] [--head cosine]
+
+The result is results/benchmarks/NAME.json. To take a copy, stop the run with --minutes, and go on with --resume.
+"""
+
+import argparse
+from pathlib import Path
+
+from measuring import estimate, save_result
+
+import fewsight
+from fewsight.core.errors import counted
+from fewsight.model.sources import model_file
+from fewsight.model.weights import MODEL_FORMAT
+
+EPISODES = 2000
+
+
+def measure(model: str, data: Path, split: str, head: str | None) -> dict[str, object]:
+    card = MODEL_FORMAT.read_header(model_file(model))
+    changes = [f"`{key}={value}`" for key, value in card.run.overrides.items()]
+    row = {
+        "Recipe": ", ".join([f"`{card.run.command.split()[2]}`", *changes]),
+        "Its steps": f"{card.steps_done:,} of {card.run.recipe.train.steps:,}",
+        "Core-minutes in all": round(sum(link.seconds * link.run.threads for link in card.chain) / 60),
+        "Head": head or card.run.recipe.head.name,
+    }
+    for shots in (1, 5):
+        result = fewsight.evaluate(model, data, head=head, split=split, shots=shots, episodes=EPISODES)
+        row[counted(shots, "shot")] = estimate(result.accuracy, result.ci95)
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("name")
+    parser.add_argument("models", nargs="+")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--head", help="Also test the last model with this head.")
+    asked = parser.parse_args()
+    rows = [measure(model, asked.data, asked.split, None) for model in asked.models]
+    if asked.head:
+        rows.append(measure(asked.models[-1], asked.data, asked.split, asked.head))
+    save_result(asked.name, rows, budget=f"{EPISODES:,} 5-way episodes of the {asked.split} classes", seeds=[0])
