@@ -3,7 +3,7 @@
     pip install easyfsl==1.5.0
     python benchmarks/performance.py CIFAR_FS_FOLDER [--release SRC_FOLDER [--release-name NAME]]
 
-SRC_FOLDER is the src folder of another checkout. Run it on a quiet machine with 10 GB of memory. It takes about 15
+SRC_FOLDER is the src folder of another checkout. Run it on a quiet machine with 10 GB of memory. It takes about ten
 minutes on two cores, because the slowest jobs do only a share of their work, and are extrapolated.
 """
 
@@ -24,7 +24,7 @@ from measuring import FEWSIGHT, RESULTS, ROOT, Measured, python, result_section,
 MODEL = "protonet-conv4-cifar-fs"
 POINTS = 0.2
 EPISODES, PEER_EPISODES = 2000, 150
-ROUNDS = 3
+ROUNDS = 2
 BUDGET = (
     "float32 on every side, and 2,000 episodes for each evaluation. "
     f"Releases of fewsight take turns, and each has the best of {ROUNDS} rounds; a baseline runs once. "

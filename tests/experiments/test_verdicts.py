@@ -67,6 +67,11 @@ def test_a_verdict_shows_the_papers_gap_and_says_what_it_judged():
     assert "the mechanism on cifar-fs" in found.reason and "the paper used mini-imagenet" in found.reason
 
 
+def test_the_papers_gap_comes_after_ours_and_only_if_there_is_one():
+    assert re.search(r"\(\+2\.0 ± 1\.0 after .*, paper: \+3\.0\)$", verdict([(1, 1)], 3, shorter=[(2, 1)]).evidence)
+    assert verdict([(1, 1)], paper=0, within=1.5).evidence == "+1.0 ± 1.0 at 1 shot"
+
+
 def test_intervals_from_stored_figures_are_no_narrower_than_the_paired_ones_were(monkeypatch):
     monkeypatch.syspath_prepend(FORMATS.parents[1] / "benchmarks")
     from judge_again import judge_again, welch

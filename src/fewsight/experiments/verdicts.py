@@ -122,8 +122,8 @@ def _evidence(curve: list[Gap], name_rival: bool) -> str:
     if name_rival:
         text += f" against {gap.against}"
     remarks = [f"{each.difference:+.1f} ± {each.ci95:.1f} after {counted(each.steps, 'step')}" for each in earlier]
-    if gap.published is not None:
-        remarks.insert(0, f"paper: {gap.published:+.1f}")
+    if gap.published:  # two readings of one published row have no gap to show
+        remarks.append(f"paper: {gap.published:+.1f}")
     return f"{text} ({', '.join(remarks)})" if remarks else text
 
 
