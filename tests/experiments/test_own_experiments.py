@@ -59,6 +59,16 @@ def test_a_file_runs_as_the_built_in_ones_do_on_one_data_set_or_several(run_file
     assert next((tmp_path / "out").glob("*-and-copy.tex")).read_text("utf-8") == both.out
 
 
+@pytest.mark.parametrize(("budget", "steps"), [("cpu", [3, 5, 6]), ("paper", [4, 5, 4])])
+def test_the_files_changes_reach_every_row_that_has_no_value_of_its_own(run_file, tmp_path, budget, steps):
+    shared = "shots = [1]\nboth.head.temperature = 0.1\ncpu.train.steps = 3\npaper.train.steps = 4\n"
+    own = ["", "both.train.steps = 5\n", "cpu.train.steps = 6\nboth.head.temperature = 0.2\n"]
+    run_file(shared + "".join(ROW.replace("Mine", str(n)) + text for n, text in enumerate(own)), "--budget", budget)
+    rows = json.loads(next((tmp_path / "out").glob("mine-*.json")).read_text())["rows"]
+    assert [row["steps"] for row in rows] == steps
+    assert [row["overrides"]["head.temperature"] for row in rows] == [0.1, 0.1, 0.2]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

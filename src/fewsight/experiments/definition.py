@@ -58,7 +58,7 @@ class Claim(Settings):
 
 
 class Definition(Settings):
-    """``benchmarks`` are the data of the rows' published figures."""
+    """``benchmarks`` are the data of the published figures. Reading a file adds its own changes to each row's."""
 
     name: str
     title: str
@@ -69,6 +69,9 @@ class Definition(Settings):
     cross_domain: bool = False
     ranked: bool = False
     note: str = ""
+    both: Overrides = Field(default_factory=dict)
+    cpu: Overrides = Field(default_factory=dict)
+    paper: Overrides = Field(default_factory=dict)
     rows: list[Row] = Field(min_length=1)
     claims: list[Claim] = Field(default_factory=list)
 
@@ -105,7 +108,18 @@ def _read(file: Path) -> Definition:
         raise FewsightError(f"{file}: this is not valid TOML in UTF-8: {error}.") from None
     except SettingError as error:
         raise FewsightError(f"{file}: {error}") from None
-    return definition.model_copy(update={"rows": [_beside(file, row) for row in definition.rows]})
+    rows = [_beside(file, _with_shared_changes(definition, row)) for row in definition.rows]
+    return definition.model_copy(update={"rows": rows})
+
+
+def _with_shared_changes(definition: Definition, row: Row) -> Row:
+    """A row's own value wins, even one under ``both`` against the file's for one budget."""
+    shared = {"both": definition.both, "cpu": definition.cpu, "paper": definition.paper}
+    changes = {
+        place: {key: value for key, value in values.items() if key not in row.both} | getattr(row, place)
+        for place, values in shared.items()
+    }
+    return row.model_copy(update=changes)
 
 
 def _beside(file: Path, row: Row) -> Row:
