@@ -16,11 +16,11 @@ import torch
 from measuring import save_result
 from torch import Tensor
 from torch.nn import functional as F
+from validation_episodes import fitted_episodes
 
 import fewsight
-from fewsight.data.decoded import decode_classes
-from fewsight.data.splits import evaluation_classes
 from fewsight.evaluation.protocol import Protocol
+from fewsight.heads.base import State
 from fewsight.heads.mlcn import MLCN
 from fewsight.model.card import ModelCard
 from fewsight.model.sources import model_file, shipped_models
@@ -40,9 +40,8 @@ def flatness(weights: Tensor, descriptors: Tensor) -> dict[str, float]:
     }
 
 
-def episode_flatness(head: MLCN, support: Tensor, queries: Tensor) -> Iterator[tuple[str, dict[str, float]]]:
-    """Of the queries' attention, by branch. The embeddings are [N, *F] and [Q, *F]."""
-    state = head.fit(support[None, :, None], torch.ones(1, len(support), 1, dtype=torch.bool))
+def episode_flatness(head: MLCN, state: State, queries: Tensor) -> Iterator[tuple[str, dict[str, float]]]:
+    """Of the queries' attention, by branch. Their embeddings are [Q, *F]."""
     descriptors = queries[:, None, : head.shape.positions].double()
     for branch, weights in head.branch_attention(state, queries[None]).items():
         # Each channel has its own self-attention, and their mean would look flatter than any of them.
@@ -55,12 +54,9 @@ def measure(name: str, data: Path) -> list[dict[str, object]]:
     model, card = fewsight.load_model(name).eval(), MODEL_FORMAT.read_header(model_file(name))
     if not isinstance(model.head, MLCN) or model.head.settings.centring in ("support", "episode"):
         raise SystemExit(f"{name} is not an MLCN that centres each image by itself.")
-    classes = evaluation_classes(data, "val", card.run.classes)
-    pixels = decode_classes(classes, model.encoder.preprocessing).pixels
-    episodes, found = PROTOCOL.draw(np.array(classes.counts)), defaultdict(list)
-    for support, queries in zip(episodes.support, episodes.queries, strict=True):
-        embedded = (model.embed(torch.as_tensor(pixels[numbers.flatten()])) for numbers in (support, queries))
-        for branch, figures in episode_flatness(model.head, *embedded):
+    found = defaultdict(list)
+    for state, queries, _ in fitted_episodes(model, card, data, PROTOCOL):
+        for branch, figures in episode_flatness(model.head, state, queries):
             found[branch].append(figures)
     return [
         {"Model": label(name, card), "Branch": branch} | {key: np.mean([e[key] for e in each]) for key in each[0]}

@@ -11,15 +11,13 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 import torch
 from measuring import save_result
 from torch import Tensor, nn
 from torch.nn import functional as F
+from validation_episodes import fitted_episodes
 
 import fewsight
-from fewsight.data.decoded import decode_classes
-from fewsight.data.splits import evaluation_classes
 from fewsight.evaluation.protocol import Protocol
 from fewsight.heads.qpn import QPN
 from fewsight.model.card import ModelCard
@@ -32,14 +30,11 @@ PROTOCOL = Protocol(ways=5, shots=1, queries=5, episodes=100, seed=0)
 @torch.no_grad()
 def relation_maps(model: FewShotModel, card: ModelCard, data: Path) -> tuple[Tensor, Tensor]:
     """Every query's maps [queries, N, T], and its right way [queries]."""
-    classes = evaluation_classes(data, "val", card.run.classes)
-    pixels = decode_classes(classes, model.encoder.preprocessing).pixels
-    episodes, maps = PROTOCOL.draw(np.array(classes.counts)), []
-    for numbers in zip(episodes.support, episodes.queries, strict=True):
-        support, queries = (model.embed(torch.as_tensor(pixels[each.flatten()])) for each in numbers)
-        state = model.head.fit(support[None, :, None], torch.ones(1, len(support), 1, dtype=torch.bool))
+    maps, targets = [], []
+    for state, queries, ways in fitted_episodes(model, card, data, PROTOCOL):
         maps.append(model.head.relation_map(state, queries[None])[0].transpose(0, 1))
-    return torch.cat(maps), episodes.targets.flatten()
+        targets.append(ways)
+    return torch.cat(maps), torch.cat(targets)
 
 
 def angle_to_an_average(mlp: nn.Module, maps: Tensor) -> float:
