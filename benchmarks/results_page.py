@@ -14,6 +14,8 @@ from measuring import ROOT, result_section, rewritten, table
 from fewsight.experiments.definition import definitions
 from fewsight.experiments.outcome import OUTCOME_FORMAT, Outcome, RowResult, Verdict
 from fewsight.experiments.presenting import markdown
+from fewsight.model.shipped import shipped_models
+from fewsight.model.weights import MODEL_FORMAT
 
 DOCS = ROOT / "docs"
 
@@ -22,7 +24,7 @@ def models() -> str:
     rows = []
     for file in sorted((ROOT / "results/models").glob("*.json"), key=lambda file: file.stem):
         model = json.loads(file.read_text("utf-8"))
-        trained = model["training"]
+        trained, card = model["training"], MODEL_FORMAT.read_header(shipped_models()[file.stem])
         rows.append(
             [
                 f"`{file.stem}`",
@@ -30,10 +32,11 @@ def models() -> str:
                 f"`{trained['command'].split()[2]}`",
                 f"{model['weights'] / 1e6:.2f}M",
                 f"{trained['steps']:,}",
-                f"{trained['seconds'] / 60:.0f} × {trained['threads']}, {trained['precision']}",
+                f"{card.core_seconds / 60:.0f}",
+                " and ".join(dict.fromkeys(link.run.precision for link in card.chain)),
             ]
         )
-    return table(["Model", "1 shot", "5 shots", "Recipe", "Weights", "Steps", "Minutes × threads"], rows)
+    return table(["Model", "1 shot", "5 shots", "Recipe", "Weights", "Steps", "Core-minutes", "Trained in"], rows)
 
 
 def reading_order(name: str) -> tuple[str, bool, bool, str]:

@@ -1,6 +1,6 @@
 """Accuracy against compute, from copies of a run's model.safetensors that were taken while it trained.
 
-python benchmarks/training_curve.py data/cifar_fs NAME MODEL... [--split val] [--head cosine]
+python benchmarks/training_curve.py data/cifar_fs NAME MODEL... [--split val] [--head metabaseline]
 
 The result is results/benchmarks/NAME.json. To take a copy, stop the run with --minutes, and go on with --resume.
 """
@@ -24,7 +24,7 @@ def measure(model: str, data: Path, split: str, head: str | None) -> dict[str, o
     row = {
         "Recipe": ", ".join([f"`{card.run.command.split()[2]}`", *changes]),
         "Its steps": f"{card.steps_done:,} of {card.run.recipe.train.steps:,}",
-        "Core-minutes in all": round(sum(link.seconds * link.run.threads for link in card.chain) / 60),
+        "Core-minutes in all": round(card.core_seconds / 60),
         "Head": head or card.run.recipe.head.name,
     }
     for shots in (1, 5):

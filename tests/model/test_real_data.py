@@ -38,10 +38,11 @@ def cifar(real_data, tmp_path_factory):
 @pytest.mark.parametrize("name", shipped_models())
 def test_shipped_models_come_from_the_shipped_recipes(name):
     card, (network, tuned) = MODEL_FORMAT.read_header(shipped_models()[name]), name.split("-cifar-fs")
-    recipe = network + (tuned or "-cpu")
-    assert complete_recipe(card.run.recipe).model_dump() == read_recipe(recipe, {}, complete_recipe).model_dump()
-    assert card.run.command.startswith(f"fewsight train {recipe} ")
-    assert card.steps_done == card.run.recipe.train.steps and len(card.run.classes["train"]) == 64
+    assert card.run.command.startswith(f"fewsight train {network}{tuned or '-cpu'} ")
+    for link in card.chain:
+        recipe = read_recipe(link.run.command.split()[2], {}, complete_recipe)
+        assert complete_recipe(link.run.recipe).model_dump() == recipe.model_dump()
+        assert link.steps_done == recipe.train.steps and len(link.run.classes["train"]) == 64
 
 
 @pytest.mark.parametrize("name", shipped_models())

@@ -46,6 +46,16 @@ def test_links_of_one_schedule_make_the_same_updates_as_one_run(recipe, data, tm
         fewsight.train(recipe, data, tmp_path / "more", overrides=settings | link | {"train.start_from": source})
 
 
+def test_a_chains_cost_counts_each_link_with_its_own_threads(data, run, tmp_path):
+    def timed(card, seconds, **record):
+        return card.model_copy(update={"seconds": seconds, "run": card.run.model_copy(update=record)})
+
+    card = read_weights(start(run, data, tmp_path).folder / MODEL_FILE)[0]
+    (origin,) = card.run.origins
+    first = origin.model_copy(update={"card": timed(origin.card, 100, threads=2, processes=3)})
+    assert timed(card, 10, threads=1, origins=[first]).core_seconds == 610
+
+
 def test_a_link_inside_a_schedule_keeps_its_last_weights(data, tmp_path, monkeypatch):
     accuracies = iter([70.0, 50.0])
     monkeypatch.setattr("fewsight.training.validation.Validation.__call__", lambda *_: next(accuracies))

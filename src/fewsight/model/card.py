@@ -77,6 +77,11 @@ class ModelCard(Settings):
         return self.run.earlier_seconds + self.seconds
 
     @property
+    def core_seconds(self) -> float:
+        """Of the whole chain, whose runs need not have had the same number of threads."""
+        return sum(card.seconds * card.run.threads * card.run.processes for card in self.chain)
+
+    @property
     def pretrained(self) -> bool:
         return any(card.run.pretrained for card in self.chain)
 
