@@ -22,7 +22,7 @@ import fewsight
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
 from fewsight.evaluation.protocol import Protocol
-from fewsight.heads import HEADS
+from fewsight.methods import HEADS
 
 WAYS, SHOTS, WIDTH = 5, 5, 256
 

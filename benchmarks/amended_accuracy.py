@@ -15,14 +15,14 @@ import numpy as np
 from measuring import save_result
 from photo_sets import cache_features, photo_set
 
-from fewsight.classifier.amending import MOST_AMENDED
-from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.fitting import fit_draft
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import as_photos
-from fewsight.classifier.intake import embed_photos
+from fewsight.classifier.amending import MAX_AMENDED
+from fewsight.classifier.classifier import empty_draft
+from fewsight.classifier.embedding import embed_photos
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.multiclass.fitting import fit_model
+from fewsight.classifier.photos import as_photos
 from fewsight.classifier.presets import PRESETS
-from fewsight.runtime.device import Runtime
+from fewsight.core.device import Runtime
 
 QUERIES, NEW_CLASSES = 2, 2
 
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", type=photo_set)
     parser.add_argument("--cache", type=Path, default=Path("runs/embeddings"))
     arguments = parser.parse_args()
-    draft = empty_draft(PRESETS["default"], Choices(thumbnails=False), Runtime.choose("cpu"))
+    draft = empty_draft(PRESETS["default"], ClassifierConfig(thumbnails=False), Runtime.choose("cpu"))
     cache_features(draft.source.encoder, arguments.cache / draft.source.name.split("/")[1])
     labels = [f"{own.name}/{label}" for own in arguments.sets for label in own.labels]
     gallery = embed_photos(draft, as_photos([path for own in arguments.sets for path in own.paths]), labels)
@@ -43,12 +43,12 @@ def main() -> None:
         (queries if seen[label] <= QUERIES else support).append(row)
     new_classes = set(random.choice(list(seen), NEW_CLASSES, replace=False))
     order = sorted(random.permutation(support).tolist(), key=lambda row: labels[row] in new_classes)
-    early = len(order) - int(len(order) * MOST_AMENDED / (1 + MOST_AMENDED))
-    first = fit_draft(replace(draft, gallery=gallery.select(order[:early])))
+    early = len(order) - int(len(order) * MAX_AMENDED / (1 + MAX_AMENDED))
+    first = fit_model(replace(draft, gallery=gallery.select(order[:early])))
     whole = replace(draft, gallery=gallery.select(order))
 
     asked, truth, rows, tops = gallery.select(queries), np.array(labels)[queries], [], []
-    for name, fitted in {"In full": fit_draft(whole), "Amended": fit_draft(whole, first)}.items():
+    for name, fitted in {"In full": fit_model(whole), "Amended": fit_model(whole, first)}.items():
         embeddings = {key: value[:, fitted.view] for key, value in asked.tensors.items()}
         answers = fitted.answer(embeddings, fitted.choices.rejection_rate)
         tops.append(np.array([answer.label for answer in answers]))

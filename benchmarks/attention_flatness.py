@@ -20,11 +20,10 @@ from validation_episodes import fitted_episodes
 
 import fewsight
 from fewsight.evaluation.protocol import Protocol
-from fewsight.heads.base import State
-from fewsight.heads.mlcn import MLCN
-from fewsight.model.card import ModelCard
-from fewsight.model.sources import model_file, shipped_models
-from fewsight.model.weights import MODEL_FORMAT
+from fewsight.methods.base import State
+from fewsight.methods.mlcn import MLCN
+from fewsight.models.card import ModelCard
+from fewsight.models.weights import MODEL_FORMAT, model_file, shipped_models
 
 PROTOCOL = Protocol(ways=5, shots=1, queries=3, episodes=50, seed=0)
 

@@ -12,7 +12,7 @@ import sys
 from measuring import RESULTS, result_section, rewrite, save_result
 from performance import TRAINING_STEP, Checkout, Row, checkouts
 
-from fewsight.runtime.device import Runtime
+from fewsight.core.device import Runtime
 
 
 def beside_a_busy_process(checkout: Checkout, job: str) -> float:

@@ -14,9 +14,9 @@ from measuring import estimate, save_result
 from photo_sets import linked
 
 import fewsight
+from fewsight.core.device import Runtime
 from fewsight.core.errors import counted
 from fewsight.data.folders import list_classes
-from fewsight.runtime.device import Runtime
 
 SIZES = {"small": (98, 112, 224), "base": (98, 112, 168)}
 BACKBONES = [f"hf:facebook/dinov2-{model}:{size}px" for model, sizes in SIZES.items() for size in sizes]

@@ -37,15 +37,15 @@ from PIL import ImageOps
 from plain_probe import fit_probe
 from sklearn.metrics import balanced_accuracy_score
 
-from fewsight.classifier.experts.base import POOLED, of_backbone
-from fewsight.classifier.fitted import Fitted, Prediction
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import as_photos
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.model import FittedModel, Prediction
+from fewsight.classifier.multiclass.members import POOLED, of_backbone
+from fewsight.classifier.multiclass.text import prompt_for, text_vectors_for
+from fewsight.classifier.photos import as_photos
 from fewsight.classifier.presets import PRESETS, TEXT_BACKBONE
-from fewsight.classifier.prompts import prompt_for, text_vectors_for
 from fewsight.core.files import write_json
-from fewsight.ops.vectors import unit
+from fewsight.methods.ops.vectors import unit
 
 DINO_PROBE, SIGLIP_PROBE = "Probe on DINOv2-small", "Probe on SigLIP 2"
 # For each entry of the list: its backbones, its use, and the megabytes of their files.
@@ -77,7 +77,9 @@ class Bench:
             entry: replace(opened, sources=tuple(sources[name] for name in backbones), text_vectors=texts)
             for entry, (backbones, _, _) in LISTED.items()
         }
-        self.drafts["SigLIP 2"] = replace(self.drafts["SigLIP 2"], choices=Choices(thumbnails=False, framing="whole"))
+        self.drafts["SigLIP 2"] = replace(
+            self.drafts["SigLIP 2"], choices=ClassifierConfig(thumbnails=False, framing="whole")
+        )
         self.strangers = {photos.name: gallery_of(self.drafts["default"], sample_of(photos)) for photos in sets}
 
 
@@ -142,7 +144,7 @@ def labelled_draw(bench: Bench, data: Embedded, shots: int, seed: int) -> tuple[
     return figures, outcomes
 
 
-def without_names(bench: Bench, best: Fitted, asked: Gallery, seed: int) -> Figures:
+def without_names(bench: Bench, best: FittedModel, asked: Gallery, seed: int) -> Figures:
     """The best preset with codes for names, and with its names' weight at zero."""
     shuffled = np.random.default_rng(seed).permutation(codes(len(best.classes))).tolist()
     fitted = fit(bench.drafts["best"], best.gallery, descriptions=dict(zip(best.classes, shuffled, strict=True)))

@@ -14,28 +14,26 @@ import torch
 from photo_sets import PhotoSet, cache_features
 from sklearn.metrics import balanced_accuracy_score
 
-from fewsight.classifier import fitting
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.experts.probe import Probe
-from fewsight.classifier.experts.regions import Regions
-from fewsight.classifier.experts.whitened import _Whitened
-from fewsight.classifier.fitted import Fitted, Prediction
+from fewsight.classifier.classifier import empty_draft
+from fewsight.classifier.embedding import embed_photos
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import as_photos
-from fewsight.classifier.intake import embed_photos
-from fewsight.classifier.panel import Embeddings
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.model import FittedModel, Prediction
+from fewsight.classifier.multiclass import fitting
+from fewsight.classifier.multiclass.ensemble import Embeddings
+from fewsight.classifier.multiclass.members import Probe, Regions, _Whitened
+from fewsight.classifier.photos import as_photos
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
 
 BINS = 15
-MOST_UNLABELLED_A_CLASS = 10
+MAX_UNLABELLED_A_CLASS = 10
 Figures = dict[str, float]
 
 
-def cached_draft(backbones: Sequence[str], cache: Path) -> tuple[Draft, dict[str, float]]:
+def cached_draft(backbones: Sequence[str], cache: Path) -> tuple[TrainingData, dict[str, float]]:
     """A classifier without photos whose backbones keep their features in ``cache``, and each one's seconds a photo."""
-    draft, seconds = empty_draft(backbones, Choices(thumbnails=False), Runtime.choose("cpu")), {}
+    draft, seconds = empty_draft(backbones, ClassifierConfig(thumbnails=False), Runtime.choose("cpu")), {}
     for name, source in zip(backbones, draft.sources, strict=True):
         size = source.encoder.preprocessing.image_size
         for _ in range(2):  # the first call prepares the kernels
@@ -46,7 +44,7 @@ def cached_draft(backbones: Sequence[str], cache: Path) -> tuple[Draft, dict[str
     return draft, seconds
 
 
-def gallery_of(draft: Draft, photos: PhotoSet) -> Gallery:
+def gallery_of(draft: TrainingData, photos: PhotoSet) -> Gallery:
     return embed_photos(draft, as_photos(photos.paths), photos.labels)
 
 
@@ -84,19 +82,19 @@ def sharing_fits() -> Iterator[None]:
         yield
 
 
-def fit(draft: Draft, gallery: Gallery, **changes: Any) -> Fitted:
-    return fitting.fit_draft(replace(draft, gallery=gallery, **changes))
+def fit(draft: TrainingData, gallery: Gallery, **changes: Any) -> FittedModel:
+    return fitting.fit_model(replace(draft, gallery=gallery, **changes))
 
 
-def queries_of(fitted: Fitted, gallery: Gallery) -> Embeddings:
+def queries_of(fitted: FittedModel, gallery: Gallery) -> Embeddings:
     return {key: value[:, fitted.view] for key, value in gallery.tensors.items() if value.is_floating_point()}
 
 
-def ask(fitted: Fitted, gallery: Gallery) -> list[Prediction]:
+def ask(fitted: FittedModel, gallery: Gallery) -> list[Prediction]:
     return fitted.answer(queries_of(fitted, gallery), fitted.choices.rejection_rate)
 
 
-def accuracy(fitted: Fitted, gallery: Gallery, answers: list[Prediction] | None = None) -> float:
+def accuracy(fitted: FittedModel, gallery: Gallery, answers: list[Prediction] | None = None) -> float:
     truth = [entry.label for entry in gallery.entries]
     return 100 * balanced_accuracy_score(truth, [answer.label for answer in answers or ask(fitted, gallery)])
 
@@ -124,10 +122,10 @@ def split(photos: PhotoSet, shots: int, seed: int) -> tuple[list[int], list[int]
 class Heaps:
     """One shot, and two heaps. The uneven one has none of some classes, and a fifth of it is ``strangers``."""
 
-    def __init__(self, draft: Draft, gallery: Gallery, strangers: Gallery, photos: PhotoSet, seed: int) -> None:
+    def __init__(self, draft: TrainingData, gallery: Gallery, strangers: Gallery, photos: PhotoSet, seed: int) -> None:
         random = np.random.default_rng(seed)
         classes = shuffled_classes(photos, random)
-        self.size = min(MOST_UNLABELLED_A_CLASS, min(map(len, classes)) - 3)
+        self.size = min(MAX_UNLABELLED_A_CLASS, min(map(len, classes)) - 3)
         uneven = [row for rows in classes for row in rows[1 : 1 + int((self.size + 1) * random.random() ** 2)]]
         added = strangers.select(random.permutation(len(strangers.entries))[: len(uneven) // 4].tolist())
         self.alone, self.trials = fit(draft, gallery.select(part(classes, 0, 1))), {}

@@ -18,19 +18,19 @@ from measuring import estimate, save_result
 from photo_sets import PhotoSet, photo_set
 from scipy import stats
 
-from fewsight.classifier.draft import Draft
 from fewsight.classifier.fine_tuning import with_tuned_backbone
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.inputs import as_photos
+from fewsight.classifier.photos import as_photos
+from fewsight.classifier.presets import DEFAULT_BACKBONE
+from fewsight.classifier.training_data import TrainingData
 from fewsight.classifier.turns import turned
-from fewsight.core.defaults import DEFAULT_BACKBONE
 from fewsight.core.errors import counted
 
-Variant = tuple[Draft, Gallery]
+Variant = tuple[TrainingData, Gallery]
 Pair = Callable[[list[int]], tuple[Variant, Variant]]  # from the rows to fit on: without the extra, and with it
 
 
-def chosen(draft: Draft, **choices: object) -> Draft:
+def chosen(draft: TrainingData, **choices: object) -> TrainingData:
     return replace(draft, choices=draft.choices.model_copy(update=choices))
 
 
@@ -38,17 +38,17 @@ def without(gallery: Gallery, suffix: str) -> Gallery:
     return replace(gallery, tensors={key: own for key, own in gallery.tensors.items() if not key.endswith(suffix)})
 
 
-def extremes(draft: Draft, photos: PhotoSet, _: Path) -> Pair:
+def extremes(draft: TrainingData, photos: PhotoSet, _: Path) -> Pair:
     gallery = gallery_of(draft, photos)
     return lambda _: ((draft, without(gallery, "extremes")), (draft, gallery))
 
 
-def turns(draft: Draft, photos: PhotoSet, _: Path) -> Pair:
+def turns(draft: TrainingData, photos: PhotoSet, _: Path) -> Pair:
     gallery = gallery_of(chosen(draft, turns=True), photos)
     return lambda _: ((draft, without(gallery, turned(""))), (draft, gallery))
 
 
-def size(draft: Draft, photos: PhotoSet, cache: Path) -> Pair:
+def size(draft: TrainingData, photos: PhotoSet, cache: Path) -> Pair:
     """Both see only the whole photo."""
     name = f"{draft.source.name}:{2 * draft.source.encoder.preprocessing.image_size}px"
     small, large = (chosen(own, framing="whole") for own in (draft, cached_draft([name], cache)[0]))
@@ -56,7 +56,7 @@ def size(draft: Draft, photos: PhotoSet, cache: Path) -> Pair:
     return lambda _: pair
 
 
-def fine_tune(draft: Draft, photos: PhotoSet, _: Path) -> Pair:
+def fine_tune(draft: TrainingData, photos: PhotoSet, _: Path) -> Pair:
     gallery = gallery_of(draft, photos)
 
     def pair(rows: list[int]) -> tuple[Variant, Variant]:

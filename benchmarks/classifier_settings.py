@@ -15,11 +15,12 @@ from sklearn.metrics import balanced_accuracy_score
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fewsight.classifier import calibration, fitting, self_training
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.folds import hold_out
+from fewsight.classifier import self_training
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.panel import ask_experts
+from fewsight.classifier.multiclass import calibration, fitting
+from fewsight.classifier.multiclass.cross_validation import hold_out
+from fewsight.classifier.multiclass.ensemble import score_members
+from fewsight.classifier.training_data import TrainingData
 
 ACCURACY, LIKELIHOOD, GAIN = "accuracy at 1 shot", "100 × log-likelihood at 2 and 5 shots", "gain from both heaps"
 
@@ -32,7 +33,7 @@ class Setting(NamedTuple):
 
 
 SETTINGS = [
-    Setting(calibration, "LEAST_AGREEMENT", (0.3, 0.5, 0.7, 0.9), ACCURACY),
+    Setting(calibration, "MIN_AGREEMENT", (0.3, 0.5, 0.7, 0.9), ACCURACY),
     Setting(calibration, "SHARPENING_POWER", (0.0, 1.0, 2.0, 3.0), LIKELIHOOD),
     Setting(calibration, "DOUBT", (0.0, 0.25, 0.5, 1.0), LIKELIHOOD),
     Setting(self_training, "KEPT", (0.0, 0.2, 0.4, 0.6), GAIN),
@@ -40,7 +41,7 @@ SETTINGS = [
 Trials = dict[tuple[str, float], float]
 
 
-def try_settings(draft: Draft, gallery: Gallery, heaps: Heaps, photos: PhotoSet, seed: int) -> Trials:
+def try_settings(draft: TrainingData, gallery: Gallery, heaps: Heaps, photos: PhotoSet, seed: int) -> Trials:
     """One draw's figure for each setting's name and value, while the other settings keep theirs. Higher is better."""
     one, *more = (_logits_of(draft, gallery, photos, shots, seed) for shots in (1, 2, 5))
 
@@ -61,7 +62,7 @@ def try_settings(draft: Draft, gallery: Gallery, heaps: Heaps, photos: PhotoSet,
 
 
 def _logits_of(
-    draft: Draft, gallery: Gallery, photos: PhotoSet, shots: int, seed: int
+    draft: TrainingData, gallery: Gallery, photos: PhotoSet, shots: int, seed: int
 ) -> Callable[[], tuple[Tensor, Tensor]]:
     """A function that weighs one fit's experts by the settings of the moment, and gives test logits and labels."""
     support, asked = map(gallery.select, split(photos, shots, seed))
@@ -69,12 +70,12 @@ def _logits_of(
     with patch.object(fitting, "hold_out", lambda *given: results.append(hold_out(*given)) or results[0]):
         fitted = fit(draft, support)
     (held,), experts = results, fitted.experts
-    scores = ask_experts(experts, fitted.states, queries_of(fitted, asked), len(fitted.classes))
+    scores = score_members(experts, fitted.states, queries_of(fitted, asked), len(fitted.classes))
 
     def logits() -> tuple[Tensor, Tensor]:
         if held is None:
-            return scores @ calibration.mix_without_test(experts, fitted.gallery.tensors).weights, asked.labels
-        weights = calibration.choose_mix(experts, held.scores[fitted.view][None], held.labels).weights
+            return scores @ calibration.weights_without_holdout(experts, fitted.gallery.tensors).weights, asked.labels
+        weights = calibration.choose_weights(experts, held.scores[fitted.view][None], held.labels).weights
         return scores @ weights * calibration.sharpening(held, torch.bincount(support.labels)), asked.labels
 
     return logits

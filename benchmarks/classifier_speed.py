@@ -21,9 +21,9 @@ from measuring import FEWSIGHT, python, save_result
 from plain_probe import class_tokens, load_network, load_siglip, siglip_vectors
 
 from fewsight import FewShotClassifier
-from fewsight.core.defaults import DEFAULT_BACKBONE
+from fewsight.classifier.presets import DEFAULT_BACKBONE
+from fewsight.core.device import Runtime
 from fewsight.data.folders import list_classes
-from fewsight.runtime.device import Runtime
 
 SHOTS, TIMED = 5, 16
 

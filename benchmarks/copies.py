@@ -16,22 +16,22 @@ from measuring import ROOT, estimate, save_result
 from PIL import Image, ImageEnhance, ImageOps
 from scipy import stats
 
+from fewsight.classifier.classifier import empty_draft
 from fewsight.classifier.copies import group_copies, link_copies
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.fitting import fit_draft
-from fewsight.classifier.gallery import SKETCH, Gallery, SupportPhoto
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import as_photos
-from fewsight.classifier.intake import embed_photos
-from fewsight.classifier.likeness import duplicate_groups
-from fewsight.core.defaults import DEFAULT_BACKBONE
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.embedding import embed_photos
+from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.multiclass.fitting import fit_model
+from fewsight.classifier.photos import SKETCH, SupportPhoto, as_photos
+from fewsight.classifier.presets import DEFAULT_BACKBONE
+from fewsight.classifier.similarity import duplicate_groups
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
 
 SETS = ("birds", "grocery", "waste", "steel", "tiles", "omniglot/test")
 SMALL_BACKBONE = "protonet-conv4-cifar-fs"  # copies are found from pixels, so the errors need no large one
 EMBEDDINGS = ROOT / "runs" / "copies"
-SHOTS, POOL, MOST_PHOTOS, MOST_CLASSES, DRAWS, SEED = 5, 8, 20, 10, 10, 1
+SHOTS, POOL, MAX_PHOTOS, MAX_CLASSES, DRAWS, SEED = 5, 8, 20, 10, 10, 1
 
 
 def mirrored(photo: Image.Image, random: np.random.Generator) -> Image.Image:
@@ -80,14 +80,14 @@ def altered(path: Path, kind: int, random: np.random.Generator) -> bytes:
 def classes_of(folder: Path, most: int) -> list[list[Path]]:
     random = np.random.default_rng(SEED)
     chosen = random.permutation(sorted(path for path in folder.iterdir() if path.is_dir()))[:most]
-    return [list(random.permutation(sorted(path.iterdir()))[:MOST_PHOTOS]) for path in chosen]
+    return [list(random.permutation(sorted(path.iterdir()))[:MAX_PHOTOS]) for path in chosen]
 
 
-def embedded(draft: Draft, images: list[Path | bytes], labels: list[int]) -> Gallery:
+def embedded(draft: TrainingData, images: list[Path | bytes], labels: list[int]) -> Gallery:
     return embed_photos(draft, as_photos(images), labels)
 
 
-def embedded_once(draft: Draft, images: list[Path | bytes], labels: list[int], file: Path) -> Gallery:
+def embedded_once(draft: TrainingData, images: list[Path | bytes], labels: list[int], file: Path) -> Gallery:
     if not file.exists():
         gallery = embedded(draft, images, labels)
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -100,9 +100,9 @@ def groups_of(gallery: Gallery) -> torch.Tensor:
     return group_copies(gallery, link_copies(gallery, duplicate_groups(gallery), {})).groups
 
 
-def errors(draft: Draft, folder: Path) -> dict[str, object]:
+def errors(draft: TrainingData, folder: Path) -> dict[str, object]:
     """Both errors, in percent. Each class has its first photos and one copy of each, or else only its own photos."""
-    classes, random = classes_of(folder, 3 * MOST_CLASSES), np.random.default_rng(SEED)
+    classes, random = classes_of(folder, 3 * MAX_CLASSES), np.random.default_rng(SEED)
     own = embedded(draft, [p for paths in classes for p in paths], [n for n, ps in enumerate(classes) for _ in ps])
     row: dict[str, object] = {"Photos": len(own.entries)}
     row["Merged with another photo, %"] = 100 * (1 - len(groups_of(own).unique()) / len(own.entries))
@@ -115,9 +115,9 @@ def errors(draft: Draft, folder: Path) -> dict[str, object]:
     return row
 
 
-def draws(draft: Draft, folder: Path) -> Iterator[np.ndarray]:
+def draws(draft: TrainingData, folder: Path) -> Iterator[np.ndarray]:
     """[3, 2] for each draw: the estimate and the share flagged, without copies, with them, and with them unmatched."""
-    classes, random = classes_of(folder, MOST_CLASSES), np.random.default_rng(SEED)
+    classes, random = classes_of(folder, MAX_CLASSES), np.random.default_rng(SEED)
     images = [path for paths in classes for path in paths]
     labels = [label for label, paths in enumerate(classes) for _ in paths]
     count, starts = len(images), np.cumsum([0, *map(len, classes)])[:-1]
@@ -134,13 +134,13 @@ def draws(draft: Draft, folder: Path) -> Iterator[np.ndarray]:
         unmatched = replace(augmented, tensors=augmented.tensors | {SKETCH: 0 * augmented.tensors[SKETCH]})
         figures = []
         for gallery in (everything.select(support), augmented, unmatched):
-            fitted = fit_draft(replace(draft, gallery=gallery))
+            fitted = fit_model(replace(draft, gallery=gallery))
             answers = fitted.answer({key: value[:, 0] for key, value in queries.items()}, draft.choices.rejection_rate)
             figures.append([fitted.findings.accuracy, 100 * np.mean([answer.unknown for answer in answers])])
         yield np.array(figures)
 
 
-def effects(draft: Draft, folder: Path) -> dict[str, object]:
+def effects(draft: TrainingData, folder: Path) -> dict[str, object]:
     figures, row = np.stack(list(draws(draft, folder))), {}
     for name, (plain, copied, unmatched) in zip(("Estimate", "Flagged"), figures.T, strict=True):
         change = copied - plain
@@ -154,15 +154,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("part", choices=["errors", "effects"])
-    asked, choices, runtime = parser.parse_args(), Choices(framing="whole", thumbnails=False), Runtime.choose("cpu")
+    asked, choices, runtime = (
+        parser.parse_args(),
+        ClassifierConfig(framing="whole", thumbnails=False),
+        Runtime.choose("cpu"),
+    )
     if asked.part == "errors":
         draft = empty_draft([SMALL_BACKBONE], choices, runtime)
         rows = [{"Set": name.split("/")[0]} | errors(draft, asked.data / name) for name in SETS]
-        budget = f"up to {3 * MOST_CLASSES} classes of {MOST_PHOTOS} photos; copies of {SHOTS} photos a class"
+        budget = f"up to {3 * MAX_CLASSES} classes of {MAX_PHOTOS} photos; copies of {SHOTS} photos a class"
     else:
         draft = empty_draft([DEFAULT_BACKBONE], choices, runtime)
         rows = [{"Set": name} | effects(draft, asked.data / name) for name in SETS[:-1]]
-        budget = f"DINOv2-small on whole photos, up to {MOST_CLASSES} classes, {SHOTS} shots, {DRAWS} draws"
+        budget = f"DINOv2-small on whole photos, up to {MAX_CLASSES} classes, {SHOTS} shots, {DRAWS} draws"
     save_result(f"copies-{asked.part}", rows, budget=budget, seeds=[SEED])
 
 

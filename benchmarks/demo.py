@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from measuring import FEWSIGHT, estimate, python, save_result
 
-from fewsight.demo.run import STEPS
+from fewsight.training.demo import STEPS
 
 TITLES = {"pixels": "Raw pixels, %", "mlcn": "MLCN, %", "qpn": "QPN, %"}
 

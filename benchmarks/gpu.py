@@ -22,10 +22,10 @@ import torch
 from measuring import ROOT
 
 import fewsight
-from fewsight.config.recipes import built_in_recipes
+from fewsight.core.device import Runtime
 from fewsight.core.files import write_json
-from fewsight.model.weights import MODEL_FILE, MODEL_FORMAT
-from fewsight.runtime.device import Runtime
+from fewsight.core.recipe_files import built_in_recipes
+from fewsight.models.weights import MODEL_FILE, MODEL_FORMAT
 
 AT_32 = {"data.image_size": 32, "data.crop_fraction": 1}
 BRANCHES = [f"head.{branch}_correlation" for branch in ("self", "cross", "pattern")]

@@ -18,37 +18,36 @@ from measuring import estimate, save_result
 from photo_sets import cache_features, photo_set
 from scipy.stats import t
 
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.experts.base import POOLED
+from fewsight.classifier.classifier import empty_draft
+from fewsight.classifier.embedding import embed_photos
 from fewsight.classifier.findings import Findings
-from fewsight.classifier.fitted import Fitted, Prediction
-from fewsight.classifier.fitting import fit_draft
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import as_photos
-from fewsight.classifier.intake import embed_photos
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.model import FittedModel, Prediction
+from fewsight.classifier.multiclass.fitting import fit_model
+from fewsight.classifier.multiclass.members import POOLED
+from fewsight.classifier.photos import as_photos
 from fewsight.classifier.presets import PRESETS
-from fewsight.heap.choosing import doubt_of, most_informative
-from fewsight.heap.cutoff import lowest_probability
-from fewsight.heap.suggesting import labelled_vectors
-from fewsight.ops.vectors import unit
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.sorting.cutoff import lowest_probability
+from fewsight.classifier.suggest import doubt_of, labelled_vectors, most_informative
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
+from fewsight.methods.ops.vectors import unit
 
 TARGETS, SORT_SHOTS = (0.95, 0.8), 5
 HEAP_SHARE, LABELS_A_CLASS = 0.6, 2
 FEW_CLASSES = 10
 
 
-def shuffled_classes(whole: Draft, random: np.random.Generator) -> list[list[int]]:
+def shuffled_classes(whole: TrainingData, random: np.random.Generator) -> list[list[int]]:
     labels = whole.gallery.labels.numpy()
     return [random.permutation(np.flatnonzero(labels == label)).tolist() for label in np.unique(labels)]
 
 
-def fit(whole: Draft, rows: list[int]) -> Fitted:
-    return fit_draft(replace(whole, gallery=whole.gallery.select(rows)))
+def fit(whole: TrainingData, rows: list[int]) -> FittedModel:
+    return fit_model(replace(whole, gallery=whole.gallery.select(rows)))
 
 
-def ask(fitted: Fitted, whole: Draft, rows: list[int]) -> tuple[list[Prediction], np.ndarray]:
+def ask(fitted: FittedModel, whole: TrainingData, rows: list[int]) -> tuple[list[Prediction], np.ndarray]:
     """The answers, and whether each is right."""
     tensors, entries = whole.gallery.tensors, whole.gallery.entries
     queries = {key: value[rows, fitted.view] for key, value in tensors.items() if value.is_floating_point()}
@@ -56,13 +55,13 @@ def ask(fitted: Fitted, whole: Draft, rows: list[int]) -> tuple[list[Prediction]
     return answers, np.array([answer.label == entries[row].label for answer, row in zip(answers, rows, strict=True)])
 
 
-def heap_answers(whole: Draft, seed: int) -> tuple[Findings, list[Prediction], np.ndarray]:
+def heap_answers(whole: TrainingData, seed: int) -> tuple[Findings, list[Prediction], np.ndarray]:
     classes = shuffled_classes(whole, np.random.default_rng(seed))
     fitted = fit(whole, [row for rows in classes for row in rows[:SORT_SHOTS]])
     return fitted.findings, *ask(fitted, whole, [row for rows in classes for row in rows[SORT_SHOTS:]])
 
 
-def sort_draw(whole: Draft, seed: int) -> list[list[int]]:
+def sort_draw(whole: TrainingData, seed: int) -> list[list[int]]:
     """For each target, the photos in the heap, and those that are right, sorted, both, and sorted in hindsight."""
     findings, answers, right = heap_answers(whole, seed)
     probabilities, known = np.array([a.probability for a in answers]), np.array([not a.unknown for a in answers])
@@ -88,7 +87,7 @@ def sort_row(each: np.ndarray) -> dict[str, Any]:
     }
 
 
-def suggest_draw(whole: Draft, seed: int) -> list[float]:
+def suggest_draw(whole: TrainingData, seed: int) -> list[float]:
     """The accuracy at one shot, with photos chosen at random, and with the suggested ones, all on the same others."""
     random = np.random.default_rng(seed)
     classes, support, heap, tested = shuffled_classes(whole, random), [], [], []
@@ -122,7 +121,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path("runs/embeddings"), help="delete it when embedding changes")
     arguments = parser.parse_args()
     runtime, draws = Runtime.choose("cpu"), arguments.draws
-    empty = empty_draft(PRESETS["default"], Choices(thumbnails=False), runtime)
+    empty = empty_draft(PRESETS["default"], ClassifierConfig(thumbnails=False), runtime)
     cache_features(empty.source.encoder, arguments.cache / "dinov2-small")
     draw, results = sort_draw if arguments.command == "sort" else suggest_draw, {}
     for photos in arguments.sets:

@@ -11,7 +11,7 @@ import numpy as np
 from measuring import estimate, save_result
 
 import fewsight
-from fewsight.evaluation.statistics import mean_with_interval
+from fewsight.evaluation.result import mean_with_interval
 
 EPISODES, IMBALANCE = 300, 2
 HEADS = {

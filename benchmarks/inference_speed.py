@@ -26,8 +26,8 @@ from PIL import Image
 from plain_probe import MEAN, STD, load_network
 
 from fewsight import FewShotClassifier
-from fewsight.export.session import open_session
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.export.exported import open_session
+from fewsight.core.device import Runtime
 
 PHOTOS, ROUNDS = 16, 3
 BATCHES = (1, 8)

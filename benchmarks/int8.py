@@ -17,22 +17,21 @@ import torch
 from measuring import estimate, save_result
 from photo_sets import PhotoSet, cache_features, photo_set
 
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.editor import empty_draft
+from fewsight.classifier.classifier import empty_draft
+from fewsight.classifier.embedding import embed_photos
+from fewsight.classifier.export.export import export_int8
+from fewsight.classifier.export.exported import ExportedClassifier, open_session
+from fewsight.classifier.export.quantising import quantise
 from fewsight.classifier.file import write_classifier
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.fitting import fit_draft
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import as_photos
-from fewsight.classifier.intake import embed_photos
-from fewsight.core.defaults import DEFAULT_BACKBONE
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.fitting import fit_model
+from fewsight.classifier.photos import as_photos
+from fewsight.classifier.presets import DEFAULT_BACKBONE
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
 from fewsight.core.features import Features
-from fewsight.export.export import export_int8
-from fewsight.export.exported import ExportedClassifier
-from fewsight.export.quantising import quantise
-from fewsight.export.session import open_session
-from fewsight.runtime.device import Runtime
 
 SHOTS, DRAWS = 5, 6
 PARTS = ["pooled", "grid", "earlier"]
@@ -46,22 +45,22 @@ def draw(labels: list[str], seed: int) -> tuple[list[int], list[int]]:
     return fitted, sorted(set(range(len(labels))) - set(fitted))
 
 
-def cached_gallery(draft: Draft, photos: PhotoSet, cache: Path) -> Gallery:
+def cached_gallery(draft: TrainingData, photos: PhotoSet, cache: Path) -> Gallery:
     cache_features(draft.source.encoder, cache / "dinov2-small")
     gallery = embed_photos(draft, as_photos(photos.paths), photos.labels)
     del draft.source.encoder.forward
     return gallery
 
 
-def answers(fitted: Fitted, gallery: Gallery) -> np.ndarray:
+def answers(fitted: FittedModel, gallery: Gallery) -> np.ndarray:
     queries = {key: value[:, fitted.view] for key, value in gallery.tensors.items() if value.is_floating_point()}
     return np.array([answer.label for answer in fitted.answer(queries, 0)])
 
 
 def file_row(photos: PhotoSet, cache: Path, out: Path) -> dict[str, object]:
-    draft = empty_draft([DEFAULT_BACKBONE], Choices(), Runtime.choose("cpu"))
+    draft = empty_draft([DEFAULT_BACKBONE], ClassifierConfig(), Runtime.choose("cpu"))
     gallery, (support, tested) = cached_gallery(draft, photos, cache), draw(photos.labels, 0)
-    fitted, file = fit_draft(replace(draft, gallery=gallery.select(support))), out / f"{photos.name}-int8.onnx"
+    fitted, file = fit_model(replace(draft, gallery=gallery.select(support))), out / f"{photos.name}-int8.onnx"
     write_classifier(out / f"{photos.name}.fewsight", fitted)
     report = export_int8(fitted, file)
     small = ExportedClassifier.load(file).classify([photos.paths[row] for row in tested])
@@ -102,7 +101,10 @@ class Backbone(torch.nn.Module):
 
 def refit(sets: list[PhotoSet], cache: Path) -> None:
     """Only the backbone is quantised here, so that any head can be put on it."""
-    draft, rows = empty_draft([DEFAULT_BACKBONE], Choices(framing="centre"), Runtime.choose("cpu", "float32")), []
+    draft, rows = (
+        empty_draft([DEFAULT_BACKBONE], ClassifierConfig(framing="centre"), Runtime.choose("cpu", "float32")),
+        [],
+    )
     encoder, example = draft.source.encoder, (torch.zeros(1, 224, 224, 3, dtype=torch.uint8),)
     model = torch.onnx.export(Backbone(encoder).eval(), example, input_names=["image"], output_names=PARTS).model_proto
     encoder.run_on(Runtime.choose("cpu"))
@@ -122,7 +124,7 @@ def refit(sets: list[PhotoSet], cache: Path) -> None:
         right, changed = [], []
         for seed in range(DRAWS):
             support, tested = draw(photos.labels, seed)
-            kept, again = (fit_draft(replace(draft, gallery=each.select(support))) for each in (exact, rounded))
+            kept, again = (fit_model(replace(draft, gallery=each.select(support))) for each in (exact, rounded))
             pairs = (kept, exact), (kept, rounded), (again, rounded)
             given = np.array([answers(fitted, gallery.select(tested)) for fitted, gallery in pairs])
             right.append(100 * (given == np.array(photos.labels)[tested]).mean(1))

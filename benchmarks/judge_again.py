@@ -14,13 +14,13 @@ from statistics import variance
 from measuring import ROOT
 from scipy import stats
 
-from fewsight.comparing.paired import Difference
-from fewsight.experiments.definition import definitions
-from fewsight.experiments.outcome import OUTCOME_FORMAT, Outcome
-from fewsight.experiments.verdicts import judged
+from fewsight.evaluation.paired import Difference
+from fewsight.training.experiments.definition import definitions
+from fewsight.training.experiments.outcome import OUTCOME_FORMAT, ExperimentResult
+from fewsight.training.experiments.verdicts import judged
 
 
-def stored_difference(outcome: Outcome, name: str, against: str, shots: int) -> Difference:
+def stored_difference(outcome: ExperimentResult, name: str, against: str, shots: int) -> Difference:
     cells = {row.name: cell for row in outcome.rows for cell in row.cells if cell.shots == shots}
     sides, freedom = (cells[name], cells[against]), outcome.episodes - 1
     # Each source of noise is the variance of a mean, with its degrees of freedom.
@@ -38,7 +38,7 @@ def welch(difference: float, noise: list[tuple[float, int]]) -> tuple[float, flo
     return float(student.ppf(0.975)), float(2 * student.sf(abs(difference)))
 
 
-def judge_again(outcome: Outcome) -> Outcome:
+def judge_again(outcome: ExperimentResult) -> ExperimentResult:
     """With the notes of today's experiment too."""
     definition = definitions()[outcome.name]
     noted = outcome.model_copy(update={"note": definition.note})

@@ -25,7 +25,7 @@ from PIL import Image
 import fewsight
 from fewsight import accel
 from fewsight.accel.onednn import is_amd_with_avx512
-from fewsight.runtime.device import Runtime
+from fewsight.core.device import Runtime
 
 REPEATS, WARM_UP = 16, 4  # each half on and half off
 ONLY_BATCH = {"episodes": False}

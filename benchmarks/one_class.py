@@ -22,25 +22,25 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.fitting import fit_draft
+from fewsight.classifier.classifier import empty_draft
+from fewsight.classifier.embedding import embed_photos
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import GOOD, as_photos
-from fewsight.classifier.intake import embed_photos
-from fewsight.classifier.novelty.one_class import photo_scores
-from fewsight.core.defaults import DEFAULT_BACKBONE
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.multiclass.fitting import fit_model
+from fewsight.classifier.one_class import photo_scores
+from fewsight.classifier.photos import GOOD, as_photos
+from fewsight.classifier.presets import DEFAULT_BACKBONE
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
 
 SHOTS, PATCHES_A_SIDE = 16, 16
 OURS, WITH_NEGATIVES, DINO = "fewsight", "fewsight, given one photo of each defect as a negative", "AnomalyDINO"
 Figures = dict[str, float]
 
 
-def inspect(draft: Draft, gallery: Gallery, asked: list[int]) -> tuple[Tensor, Tensor, float]:
+def inspect(draft: TrainingData, gallery: Gallery, asked: list[int]) -> tuple[Tensor, Tensor, float]:
     """The scores and maps of the photos at the rows ``asked``, and the threshold."""
-    fitted = fit_draft(draft)
+    fitted = fit_model(draft)
     maps = fitted.novelty_map({key: value[asked, 0] for key, value in gallery.tensors.items()})
     return photo_scores(maps), maps, fitted.threshold(draft.choices.rejection_rate)
 
@@ -68,11 +68,11 @@ def summary(values: list[float]) -> dict[str, float]:
     return estimate(float(np.mean(values)), float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)))
 
 
-def embedded(draft: Draft, photos: PhotoSet) -> Gallery:
+def embedded(draft: TrainingData, photos: PhotoSet) -> Gallery:
     return embed_photos(draft, as_photos(photos.paths), [GOOD] * len(photos.paths))
 
 
-def defects(draft: Draft, photos: PhotoSet, mask_folder: Path, resnet: str | None, draws: int) -> list[dict]:
+def defects(draft: TrainingData, photos: PhotoSet, mask_folder: Path, resnet: str | None, draws: int) -> list[dict]:
     gallery, labels = embedded(draft, photos), np.array(photos.labels)
     masks = [
         None if label == GOOD else np.asarray(Image.open(mask_folder / label / f"{path.stem}.png").convert("L")) > 127
@@ -104,7 +104,7 @@ def defects(draft: Draft, photos: PhotoSet, mask_folder: Path, resnet: str | Non
     ]
 
 
-def other_classes(draft: Draft, photos: PhotoSet) -> dict:
+def other_classes(draft: TrainingData, photos: PhotoSet) -> dict:
     gallery, labels, rows = embedded(draft, photos), np.array(photos.labels), []
     for label in dict.fromkeys(photos.labels):
         own, others = np.flatnonzero(labels == label).tolist(), np.flatnonzero(labels != label).tolist()
@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path("runs/embeddings"), help="delete it when embedding changes")
     arguments = parser.parse_args()
     runtime = Runtime.choose("cpu")
-    draft = empty_draft([DEFAULT_BACKBONE], Choices(one_class=True, thumbnails=False), runtime)
+    draft = empty_draft([DEFAULT_BACKBONE], ClassifierConfig(one_class=True, thumbnails=False), runtime)
     cache_features(draft.source.encoder, arguments.cache / "dinov2-small")
     setting = f"DINOv2-small at 224 px in {runtime.precision}"
     if arguments.others:

@@ -16,9 +16,9 @@ from measuring import save_result
 from PIL import Image, ImageOps
 
 from fewsight import FewShotClassifier
-from fewsight.core.defaults import DEFAULT_BACKBONE
+from fewsight.classifier.presets import DEFAULT_BACKBONE
+from fewsight.core.device import Runtime
 from fewsight.data.folders import list_classes
-from fewsight.runtime.device import Runtime
 
 PAIRS = [(DEFAULT_BACKBONE, "auto"), *((f"{head}-conv4-cifar-fs", head) for head in ("mlcn", "qpn", "protonet"))]
 

@@ -16,12 +16,11 @@ from typing import Any
 
 from measuring import FEWSIGHT, python, save_result
 
-from fewsight.config.recipes import built_in_recipes, read_recipe
-from fewsight.config.schema import Recipe, Train
-from fewsight.config.stages import usable_stages
 from fewsight.core.files import write_json
+from fewsight.core.recipe import Recipe, Train, usable_stages
+from fewsight.core.recipe_files import built_in_recipes, read_recipe
 from fewsight.data.folders import list_classes
-from fewsight.model.network import complete_recipe
+from fewsight.models.network import complete_recipe
 
 STEPS_A_STAGE, TEST_EPISODES = 2, 2
 CLASSES = {"train": 30, "test": 5}  # ProtoNet's episodes have the most ways

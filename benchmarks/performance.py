@@ -101,7 +101,7 @@ def agree(what: str, ours: Any, theirs: Any, absolute: float = 0, relative: floa
 
 def peer_evaluation(here: Checkout) -> Timing:
     """Its start counts once, and its episodes in proportion."""
-    weights = ROOT / f"src/fewsight/models/{MODEL}.safetensors"
+    weights = ROOT / f"src/fewsight/models/shipped/{MODEL}.safetensors"
     done = here.python(ROOT / "benchmarks/peer.py", weights, here.data / "test", PEER_EPISODES)
     loop = json.loads(done.output)
     return loop | {"seconds": done.seconds + loop["seconds"] * (EPISODES / PEER_EPISODES - 1)}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewsight.heads.qpn import QPN
+from fewsight.methods.qpn import QPN
 
 
 def plain_copy(backbone: nn.Module) -> nn.Module:

@@ -21,16 +21,16 @@ from PIL import Image
 from torch import Tensor
 
 import fewsight
-from fewsight.backbones.encoder import Encoder
-from fewsight.backbones.vit import VisionTransformer
-from fewsight.classifier.experts.probe import Probe
-from fewsight.classifier.inputs import as_photos, squares_of
-from fewsight.core.defaults import DEFAULT_BACKBONE
+from fewsight.classifier.multiclass.members import Probe
+from fewsight.classifier.photos import as_photos, input_crops
+from fewsight.classifier.presets import DEFAULT_BACKBONE
+from fewsight.core.device import Runtime
 from fewsight.core.features import Features
 from fewsight.data.episodes import Episodes, Stream, draw_episodes
-from fewsight.evaluation.statistics import mean_with_interval
-from fewsight.model.encoders import open_source
-from fewsight.runtime.device import Runtime
+from fewsight.evaluation.result import mean_with_interval
+from fewsight.models.backbones.vit import VisionTransformer
+from fewsight.models.encoder import Encoder
+from fewsight.models.loading import load_backbone
 
 SETS = {
     "birds": "birds:50:10",
@@ -50,7 +50,7 @@ VARIANTS = {
     "with the pooled vector, untrained": {"train.steps": 0},
     "with the pooled vector, trained": {},
 }
-EPISODES, MOST_WAYS, QUERIES = 100, 10, 3
+EPISODES, MAX_WAYS, QUERIES = 100, 10, 3
 Scorer = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -69,7 +69,7 @@ def read_split(data: Path, split: str, encoder: Encoder) -> dict[str, Squares]:
         classes = list(dict.fromkeys(photos.labels))[part]
         paths = [path for path, label in zip(photos.paths, photos.labels, strict=True) if label in classes]
         pictures = (photo.picture(encoder.preprocessing.image_size) for photo in as_photos(paths))
-        pixels = np.concatenate([squares_of(picture, encoder.preprocessing, ["whole"]) for picture in pictures])
+        pixels = np.concatenate([input_crops(picture, encoder.preprocessing, ["whole"]) for picture in pictures])
         sets[name] = Squares(torch.from_numpy(pixels), classes, np.array(list(map(photos.labels.count, classes))))
     return sets
 
@@ -120,11 +120,11 @@ def accuracies(score: Scorer, episodes: Episodes) -> np.ndarray:
 
 
 @torch.no_grad()
-def test(learner: Callable[[Tensor], Scorer], sets: dict[str, Squares]) -> dict[int, np.ndarray]:
+def test(predictor: Callable[[Tensor], Scorer], sets: dict[str, Squares]) -> dict[int, np.ndarray]:
     """By shots, the accuracy [sets, episodes]. Every learner gets the same episodes."""
     found: dict[int, list[np.ndarray]] = {1: [], 5: []}
     for pixels, classes, counts in sets.values():
-        score, ways = learner(pixels), min(MOST_WAYS, len(classes))
+        score, ways = predictor(pixels), min(MAX_WAYS, len(classes))
         for shots, own in found.items():
             episodes = draw_episodes(counts, range(EPISODES), ways, shots, QUERIES, 0, Stream.EVALUATION)
             own.append(accuracies(score, episodes))
@@ -151,7 +151,7 @@ def main() -> None:
         parser.add_argument(folder, type=Path)
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
-    encoder = open_source(DEFAULT_BACKBONE).encoder
+    encoder = load_backbone(DEFAULT_BACKBONE).encoder
     encoder.run_on(Runtime.choose("cpu"))
     share_embeddings(encoder, options.embeddings / "dinov2-small")
     if not (training_data := options.runs / "data").exists():

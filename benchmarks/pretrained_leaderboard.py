@@ -20,26 +20,24 @@ from measuring import estimate, save_result
 from photo_sets import PhotoSet, cache_features, photo_set
 from torch import Tensor
 
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.experts.base import POOLED
-from fewsight.classifier.inputs import as_photos
+from fewsight.classifier.multiclass.members import POOLED
+from fewsight.classifier.photos import as_photos
 from fewsight.classifier.presets import PRESETS
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
 from fewsight.core.features import Features
 from fewsight.core.files import write_json
 from fewsight.data.episodes import Episodes, draw_all_way
 from fewsight.data.folders import ClassFiles
 from fewsight.data.splits import divide_images
-from fewsight.evaluation.classifier_learner import ClassifierLearner, classify_episodes, gallery_of
+from fewsight.evaluation.classifier_predictor import ClassifierPredictor, classify_episodes, gallery_of
 from fewsight.evaluation.feature_cache import with_cached_features
-from fewsight.evaluation.mistakes import episode_accuracies
+from fewsight.evaluation.result import episode_accuracies, mean_with_interval
 from fewsight.evaluation.runner import score_episodes
-from fewsight.evaluation.statistics import mean_with_interval
-from fewsight.model.class_texts import class_texts
-from fewsight.model.encoders import Source, open_source
-from fewsight.runtime.device import Runtime
+from fewsight.models.loading import LoadedBackbone, class_texts, load_backbone
 
 SHOTS = (1, 5, 16)
-FEWEST_QUERIES = 3  # of each class, for a set to be tested at some number of shots
+MIN_QUERIES = 3  # of each class, for a set to be tested at some number of shots
 DINO, SIGLIP, BOTH = "DINOv2-small", "SigLIP 2", "Both (`--preset best`)"
 RIVALS = ("tipadapter", "gda", "lpplusplus")
 HEADS = {
@@ -65,21 +63,21 @@ def draw(photos: PhotoSet, seeds: int) -> dict[int, Episodes]:
         files[label].append(path)
     classes = ClassFiles(photos.paths[0].parents[1], photos.name, files)
     counts, tests = np.array(classes.counts), {}
-    for shots in (shots for shots in SHOTS if shots + FEWEST_QUERIES <= counts.min()):
+    for shots in (shots for shots in SHOTS if shots + MIN_QUERIES <= counts.min()):
         drawn = [draw_all_way(counts, divide_images(classes, shots, s), range(1), shots, s) for s in range(seeds)]
         tests[shots] = Episodes(*map(torch.cat, zip(*drawn, strict=True)))
     return tests
 
 
-def embedded(sources: list[Source], photos: PhotoSet) -> Draft:
+def embedded(sources: list[LoadedBackbone], photos: PhotoSet) -> TrainingData:
     """SigLIP 2 sees only the whole photo, as its processor gives it."""
     framing = "whole" if sources[0].text_scale else "auto"
-    learner = ClassifierLearner(sources, "auto", {"head.framing": framing})
-    learner.read_names(sorted(set(photos.labels)))
-    return replace(learner.draft, gallery=gallery_of(learner.draft, as_photos(photos.paths), photos.labels))
+    predictor = ClassifierPredictor(sources, "auto", {"head.framing": framing})
+    predictor.read_names(sorted(set(photos.labels)))
+    return replace(predictor.draft, gallery=gallery_of(predictor.draft, as_photos(photos.paths), photos.labels))
 
 
-def predict(draft: Draft, method: str, episodes: Episodes) -> tuple[Tensor, list[str]]:
+def predict(draft: TrainingData, method: str, episodes: Episodes) -> tuple[Tensor, list[str]]:
     """The predicted ways [E, Q], and the method's marks."""
     if method in ("auto", "probe"):
         draft = replace(draft, choices=draft.choices.model_copy(update={"head": method}))
@@ -93,7 +91,7 @@ def predict(draft: Draft, method: str, episodes: Episodes) -> tuple[Tensor, list
 
 
 def measure(photos: PhotoSet, seeds: int, cache: Path) -> list[Score]:
-    dino, siglip = sources = [with_cached_features(open_source(name)) for name in PRESETS["best"]]
+    dino, siglip = sources = [with_cached_features(load_backbone(name)) for name in PRESETS["best"]]
     for source in sources:
         source.run_classifier_on(Runtime.choose("cpu"))
         cache_features(source.encoder, cache / source.name.split("/")[1])

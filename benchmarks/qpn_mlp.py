@@ -19,10 +19,10 @@ from validation_episodes import fitted_episodes
 
 import fewsight
 from fewsight.evaluation.protocol import Protocol
-from fewsight.heads.qpn import QPN
-from fewsight.model.card import ModelCard
-from fewsight.model.network import FewShotModel
-from fewsight.model.weights import MODEL_FILE, MODEL_FORMAT
+from fewsight.methods.qpn import QPN
+from fewsight.models.card import ModelCard
+from fewsight.models.network import FewShotModel
+from fewsight.models.weights import MODEL_FILE, MODEL_FORMAT
 
 PROTOCOL = Protocol(ways=5, shots=1, queries=5, episodes=100, seed=0)
 

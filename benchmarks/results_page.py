@@ -11,11 +11,10 @@ from collections import Counter
 
 from measuring import ROOT, result_section, rewritten, table
 
-from fewsight.experiments.definition import definitions
-from fewsight.experiments.outcome import OUTCOME_FORMAT, Outcome, RowResult, Verdict
-from fewsight.experiments.presenting import markdown
-from fewsight.model.shipped import shipped_models
-from fewsight.model.weights import MODEL_FORMAT
+from fewsight.models.card import shipped_models
+from fewsight.models.weights import MODEL_FORMAT
+from fewsight.training.experiments.definition import definitions
+from fewsight.training.experiments.outcome import OUTCOME_FORMAT, ExperimentResult, RowResult, Verdict, markdown
 
 DOCS = ROOT / "docs"
 
@@ -44,7 +43,7 @@ def reading_order(name: str) -> tuple[str, bool, bool, str]:
     return name.split("-")[0], "-table-" not in name, "-figure-" not in name, name
 
 
-def verdicts(outcomes: list[Outcome]) -> list[tuple[str, Verdict]]:
+def verdicts(outcomes: list[ExperimentResult]) -> list[tuple[str, Verdict]]:
     """Of every built-in claim, each with its experiment's name."""
     found = []
     for name, definition in sorted(definitions().items(), key=lambda item: reading_order(item[0])):
@@ -68,17 +67,17 @@ def claims_in_brief(found: list[tuple[str, Verdict]]) -> str:
     return f"{tally}\n\n{table(['Claim', 'Verdict', 'Our gap in points, with its 95% interval'], rows)}"
 
 
-def page_of(outcome: Outcome) -> str:
+def page_of(outcome: ExperimentResult) -> str:
     """Tables that rank methods stand together, apart from those that take one method to pieces."""
     paper = outcome.name.split("-")[0]
     ranks = any(claim.kind == "ranking" for claim in definitions()[outcome.name].claims)
     return paper if paper in ("mlcn", "qpn") and not ranks else "methods"
 
 
-def experiments(outcomes: list[Outcome]) -> str:
+def experiments(outcomes: list[ExperimentResult]) -> str:
     """A table that tests no claim is left out if most of its runs stand in the tables above it."""
 
-    def run_of(outcome: Outcome, row: RowResult) -> tuple[object, ...]:
+    def run_of(outcome: ExperimentResult, row: RowResult) -> tuple[object, ...]:
         return outcome.tested_on, outcome.split, row.recipe, *(cell.by_seed[0] for cell in row.cells)
 
     shown, parts, repeats = set(), [], []

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from measuring import FEWSIGHT, python, save_result
 from photo_sets import linked, photo_set
 
-from fewsight.core.defaults import DEFAULT_BACKBONE
+from fewsight.classifier.presets import DEFAULT_BACKBONE
 
 
 def main() -> None:

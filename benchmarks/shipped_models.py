@@ -11,9 +11,8 @@ from measuring import ROOT
 
 import fewsight
 from fewsight.core.files import write_json
-from fewsight.model.saving import save_half_precision
-from fewsight.model.sources import model_file
-from fewsight.model.weights import MODEL_FORMAT
+from fewsight.models.saving import save_half_precision
+from fewsight.models.weights import MODEL_FORMAT, model_file
 
 
 def ship(run: str, file: Path) -> None:
@@ -41,7 +40,7 @@ def measure(file: Path, data: str) -> dict[str, object]:
 
 if __name__ == "__main__":
     for name, _, source in (word.partition("=") for word in sys.argv[2:]):
-        shipped = ROOT / "src/fewsight/models" / f"{name}.safetensors"
+        shipped = ROOT / "src/fewsight/models/shipped" / f"{name}.safetensors"
         if source:
             ship(source, shipped)
         write_json(ROOT / "results/models" / f"{name}.json", measure(shipped, sys.argv[1]))

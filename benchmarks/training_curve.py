@@ -12,8 +12,7 @@ from measuring import estimate, save_result
 
 import fewsight
 from fewsight.core.errors import counted
-from fewsight.model.sources import model_file
-from fewsight.model.weights import MODEL_FORMAT
+from fewsight.models.weights import MODEL_FORMAT, model_file
 
 EPISODES = 2000
 

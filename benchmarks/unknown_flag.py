@@ -17,23 +17,23 @@ import torch
 from measuring import save_result
 from photo_sets import cache_features, photo_set
 
+from fewsight.classifier.classifier import empty_draft
 from fewsight.classifier.copies import group_copies
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.editor import empty_draft
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.fitting import fit_draft
+from fewsight.classifier.embedding import embed_photos
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import as_photos
-from fewsight.classifier.intake import embed_photos
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.fitting import fit_model
+from fewsight.classifier.multiclass.text import prompt_for, text_vectors_for
+from fewsight.classifier.photos import as_photos
 from fewsight.classifier.presets import PRESETS
-from fewsight.classifier.prompts import prompt_for, text_vectors_for
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
 
 SHOTS, NEGATIVES_A_CLASS, RATE = 5, 2, 0.05
 
 
-def judge(fitted: Fitted, *parts: Gallery) -> dict[str, float]:
+def judge(fitted: FittedModel, *parts: Gallery) -> dict[str, float]:
     known, strange, unrelated = (
         fitted.detector.novelty({key: value[:, fitted.view] for key, value in part.tensors.items()}).numpy()
         for part in parts
@@ -47,7 +47,7 @@ def judge(fitted: Fitted, *parts: Gallery) -> dict[str, float]:
     }
 
 
-def draw(draft: Draft, gallery: Gallery, unrelated: Gallery, seed: int) -> dict[str, dict[str, float]]:
+def draw(draft: TrainingData, gallery: Gallery, unrelated: Gallery, seed: int) -> dict[str, dict[str, float]]:
     random, labels = np.random.default_rng(seed), gallery.labels.numpy()
     classes = [random.permutation(np.flatnonzero(labels == n)) for n in range(len(gallery.classes))]
     seen, unseen = classes[1::2], classes[::2]  # neighbours by name are often kin, which makes this hard
@@ -55,7 +55,7 @@ def draw(draft: Draft, gallery: Gallery, unrelated: Gallery, seed: int) -> dict[
     def part(some: list[np.ndarray], start: int, stop: int | None) -> Gallery:
         return gallery.select([int(row) for rows in some for row in rows[start:stop]])
 
-    fitted = fit_draft(replace(draft, gallery=part(seen, 0, SHOTS)))
+    fitted = fit_model(replace(draft, gallery=part(seen, 0, SHOTS)))
     # Negatives change nothing but the detector, so the experts are not fitted again.
     warned = replace(fitted, negatives=part(unseen, 0, NEGATIVES_A_CLASS))
     copies = group_copies(fitted.gallery, fitted.copy_links)
@@ -65,8 +65,8 @@ def draw(draft: Draft, gallery: Gallery, unrelated: Gallery, seed: int) -> dict[
     return {name: judge(variant, *asked) for name, variant in variants.items()}
 
 
-def open_preset(preset: str, labels: set[str], cache: Path, runtime: Runtime) -> Draft:
-    draft = empty_draft(PRESETS[preset], Choices(thumbnails=False), runtime)
+def open_preset(preset: str, labels: set[str], cache: Path, runtime: Runtime) -> TrainingData:
+    draft = empty_draft(PRESETS[preset], ClassifierConfig(thumbnails=False), runtime)
     for source in draft.sources:
         cache_features(source.encoder, cache / source.name.split("/")[1].partition(":")[0])
     if draft.text_reader is None:

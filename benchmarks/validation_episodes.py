@@ -10,9 +10,9 @@ from torch import Tensor
 from fewsight.data.decoded import decode_classes
 from fewsight.data.splits import evaluation_classes
 from fewsight.evaluation.protocol import Protocol
-from fewsight.heads.base import State
-from fewsight.model.card import ModelCard
-from fewsight.model.network import FewShotModel
+from fewsight.methods.base import State
+from fewsight.models.card import ModelCard
+from fewsight.models.network import FewShotModel
 
 
 def fitted_episodes(

@@ -27,17 +27,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import fewsight
-from fewsight.config.recipes import read_recipe
+from fewsight.core.device import Runtime
+from fewsight.core.recipe_files import read_recipe
 from fewsight.data.decoded import decode_classes
 from fewsight.data.episodes import Episodes, Stream, draw_episodes
 from fewsight.data.folders import list_classes
-from fewsight.model.network import FewShotModel, complete_recipe
-from fewsight.model.sources import model_file
+from fewsight.models.network import FewShotModel, complete_recipe
+from fewsight.models.weights import model_file
 from fewsight.ops import nearest_descriptors
-from fewsight.runtime.device import Runtime
 
 reusing_memory = import_module(
-    "fewsight.accel" if find_spec("fewsight.accel") else "fewsight.runtime.memory"
+    "fewsight.accel" if find_spec("fewsight.accel") else "fewsight.core.memory"
 ).reusing_memory
 
 PROTONET, EPISODES, SAMPLED, STEPS, PEER_STEPS = "protonet-conv4-cifar-fs", 2000, 8, 150, 60

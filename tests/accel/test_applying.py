@@ -15,7 +15,7 @@ from torch.testing import assert_close
 import fewsight
 from fewsight import accel
 from fewsight.accel import threads
-from fewsight.backbones.own import OwnBackbone
+from fewsight.models.backbones.own import OwnBackbone
 from tests.helpers.networks import TINY, Maps, built_in, kernels_behind, on_x86, timm_resnet, with_random_norms
 from tests.helpers.runs import QUICK, crash, interrupt_at, same_run
 

@@ -16,7 +16,7 @@ QUERIES = samples(range(11), [9])[0]
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     monkeypatch.setattr(amending, "ALWAYS_IN_FULL", 40)
-    monkeypatch.setattr(amending, "MOST_AMENDED", 0.25)
+    monkeypatch.setattr(amending, "MAX_AMENDED", 0.25)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def result_of(classifier, label):
 
 def test_it_answers_nearly_as_a_full_fit_after_every_kind_of_change(large, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("fewsight.classifier.fitting.hold_out", lambda *_: pytest.fail("cross-validated"))
+        patch.setattr("fewsight.classifier.multiclass.fitting.hold_out", lambda *_: pytest.fail("cross-validated"))
         large.update(rename={1: 20})  # which leaves the states in another order than the classes
         large.update(*samples([0], range(3)), remove_classes=[5]).update([pattern(2, 7)], [2])
     amended, findings = large.predict_proba(QUERIES), large.findings_

@@ -11,12 +11,11 @@ from sklearn.base import clone
 
 from fewsight import FewShotClassifier, FewsightError
 from fewsight.classifier import presets
-from fewsight.classifier.experts.names import Names
-from fewsight.classifier.header import Choices
-from fewsight.classifier.prompts import ZeroShot, prompt_for
-from fewsight.model.encoders import Source, open_source
-from fewsight.ops.vectors import unit
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.multiclass.text import Names, ZeroShot, prompt_for
+from fewsight.core.device import Runtime
+from fewsight.methods.ops.vectors import unit
+from fewsight.models.loading import LoadedBackbone, load_backbone
 from fewsight.serve.editing import EditingService
 from tests.helpers.api import ask, client_of, teach
 from tests.helpers.commands import command
@@ -42,7 +41,7 @@ def reader(tmp_path_factory):
 
 @pytest.fixture
 def no_text_tower(monkeypatch):
-    return lambda: monkeypatch.setattr(Source, "embed_texts", lambda *_: pytest.fail("loaded the text tower"))
+    return lambda: monkeypatch.setattr(LoadedBackbone, "embed_texts", lambda *_: pytest.fail("loaded the text tower"))
 
 
 @pytest.mark.parametrize("family", ["siglip", "clip"])
@@ -54,7 +53,7 @@ def test_descriptions_alone_give_the_models_own_probabilities(tmp_path, family, 
     texts = [f"a photo of {text.lower()}." for text in descriptions.values()]
     tokens = tokenizer(texts, padding="max_length", max_length=16, return_tensors="pt").input_ids
     image = pattern(20, 0, side=32)
-    pooled = open_source(tmp_path / "model").encoder(torch.from_numpy(image)[None]).pooled
+    pooled = load_backbone(tmp_path / "model").encoder(torch.from_numpy(image)[None]).pooled
     cosines = unit(pooled) @ unit(network.get_text_features(input_ids=tokens).pooler_output).T
     shutil.rmtree(tmp_path / "model")
     no_text_tower()
@@ -134,7 +133,9 @@ def test_a_classifier_with_no_photos_is_exported(reader, tmp_path, no_text_tower
 
 
 def test_a_served_classifier_reads_names_and_loads_the_text_tower_only_for_new_ones(reader, tmp_path, no_text_tower):
-    service = EditingService.open(tmp_path / "a.fewsight", [str(reader)], Choices(turns=True), Runtime.choose(), False)
+    service = EditingService.open(
+        tmp_path / "a.fewsight", [str(reader)], ClassifierConfig(turns=True), Runtime.choose(), False
+    )
     with client_of(service) as client:
         teach(client, "bolt", 20, range(2)), teach(client, "nut", 21, range(2))
         client.patch("/api/classes", json={"label": "nut", "new_label": "washer"}).raise_for_status()

@@ -11,9 +11,12 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import fewsight
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier import fitting, folds
-from fewsight.classifier.experts import named_head, probe, regions
-from fewsight.model.network import Encoder
+from fewsight.classifier.multiclass import cross_validation as folds
+from fewsight.classifier.multiclass import fitting
+from fewsight.classifier.multiclass import head as named_head
+from fewsight.classifier.multiclass import members as probe
+from fewsight.classifier.multiclass import members as regions
+from fewsight.models.network import Encoder
 from tests.helpers.images import pattern, samples
 from tests.helpers.runs import QUICK
 
@@ -153,9 +156,9 @@ def test_a_failed_update_changes_nothing(fitted, change, message):
 
 
 def test_many_classes_embed_their_photos_once(backbone, embedded, monkeypatch):
-    monkeypatch.setattr(regions, "_MOST_PHOTOS", 500)
-    monkeypatch.setattr(probe, "_MOST_PHOTOS_TIMES_CLASSES", 10_000)
-    monkeypatch.setattr(folds, "_MOST_SCORES", 10_000)
+    monkeypatch.setattr(regions, "_MAX_PHOTOS", 500)
+    monkeypatch.setattr(probe, "_MAX_PHOTOS_TIMES_CLASSES", 10_000)
+    monkeypatch.setattr(folds, "_MAX_SCORES", 10_000)
     classifier = FewShotClassifier(backbone, framing="whole").fit(*samples(range(1000), range(2), noise=15))
     answers = [classifier.predict([pattern(number, 9, noise=15)])[0] for number in range(0, 1000, 50)]
     assert sum(embedded) == 2000 + 20 and np.mean(np.equal(answers, range(0, 1000, 50))) > 0.8
@@ -164,8 +167,8 @@ def test_many_classes_embed_their_photos_once(backbone, embedded, monkeypatch):
 
 def test_limits_are_checked_before_the_work(backbone, monkeypatch, embedded):
     with pytest.raises(FewsightError, match="10,001 classes, over the limit"):
-        FewShotClassifier(backbone).fit(["never opened"] * 10_001, range(fitting.MOST_CLASSES + 1))
-    monkeypatch.setattr(named_head, "_MOST_SUPPORT_FLOATS", 100)
+        FewShotClassifier(backbone).fit(["never opened"] * 10_001, range(fitting.MAX_CLASSES + 1))
+    monkeypatch.setattr(named_head, "_MAX_SUPPORT_FLOATS", 100)
     with pytest.raises(FewsightError, match="Use --head auto"):
         FewShotClassifier(backbone, head="dn4").fit(*samples(range(30), range(10)))
     assert len(embedded) == 1
@@ -197,12 +200,12 @@ def test_identical_photos_under_two_labels_still_fit(backbone):
 
 
 def test_photos_too_many_to_keep_decoded_give_the_same_classifier(backbone, fitted, monkeypatch):
-    monkeypatch.setattr("fewsight.classifier.intake._MOST_BYTES_KEPT", 0)
+    monkeypatch.setattr("fewsight.classifier.embedding._MAX_BYTES_KEPT", 0)
     assert np.array_equal(FewShotClassifier(backbone).fit(*KNOWN).predict_proba(NEW[0]), fitted.predict_proba(NEW[0]))
 
 
 def test_our_own_backbones_take_bfloat16_only_when_asked(backbone, monkeypatch):
-    monkeypatch.setattr("fewsight.runtime.device._has_bfloat16", lambda device: True)
+    monkeypatch.setattr("fewsight.core.device._has_bfloat16", lambda device: True)
     auto, full, half = (
         FewShotClassifier(backbone, head="protonet", precision=precision).fit(*KNOWN).predict_proba(NEW[0])
         for precision in ("auto", "float32", "bfloat16")

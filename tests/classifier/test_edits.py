@@ -12,15 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier import fitting
-from fewsight.classifier.editor import Editor, empty_draft
+from fewsight.classifier.classifier import Editor, empty_draft
 from fewsight.classifier.edits import AddClass, AddPhotos, MovePhotos, RemoveClass, RemovePhotos, RenameClass
-from fewsight.classifier.errors import Conflict, NotFound
-from fewsight.classifier.experts import regions
 from fewsight.classifier.file import read_classifier_or_draft
-from fewsight.classifier.header import Choices
-from fewsight.classifier.inputs import Photo
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.multiclass import fitting
+from fewsight.classifier.multiclass import members as regions
+from fewsight.classifier.photos import Photo
+from fewsight.core.device import Runtime
+from fewsight.core.errors import Conflict, NotFound
 from tests.helpers.commands import command
 from tests.helpers.images import pattern, samples
 from tests.helpers.pretrained import save_network
@@ -64,7 +64,7 @@ def edit_and_outcome(step, photos, classes):
 
 @pytest.fixture(scope="module")
 def start(backbone):
-    empty = empty_draft([backbone], Choices(head="protonet", framing="whole"), CPU)
+    empty = empty_draft([backbone], ClassifierConfig(head="protonet", framing="whole"), CPU)
     return Editor(empty).edit([AddPhotos([Photo(str(n), pattern(n, 0)) for n in range(3)], "aab")]).fitted
 
 
@@ -117,7 +117,7 @@ def test_a_rename_fits_nothing_and_keeps_every_answer(backbone, tmp_path, monkey
 
 
 def test_undo_brings_back_the_regions_that_one_photo_too_many_dropped(classifier_file, monkeypatch):
-    monkeypatch.setattr(regions, "_MOST_PHOTOS", 20)
+    monkeypatch.setattr(regions, "_MAX_PHOTOS", 20)
     classifier = FewShotClassifier.load(classifier_file)
     before = classifier._fitted
     assert "regions" not in classifier.update([pattern(20, 8)], ["class20"])._fitted.weights

@@ -9,10 +9,10 @@ from sklearn.base import clone
 
 from fewsight import FewShotClassifier, FewsightError
 from fewsight.classifier import fine_tuning
-from fewsight.classifier.experts.base import POOLED
-from fewsight.model.adapters import pack_adapter, with_adapter
-from fewsight.model.encoders import open_source
-from fewsight.ops.vectors import unit
+from fewsight.classifier.legacy import pack_adapter, with_adapter
+from fewsight.classifier.multiclass.members import POOLED
+from fewsight.methods.ops.vectors import unit
+from fewsight.models.loading import load_backbone
 from tests.helpers.commands import command
 from tests.helpers.images import samples
 from tests.helpers.pretrained import save_network
@@ -71,7 +71,7 @@ def test_the_order_of_the_photos_has_no_effect(tuned, monkeypatch):
 
 
 def test_an_adapter_is_added_to_a_copy_and_must_fit(network):
-    base, layer = open_source(network), "network.blocks.0.attention.projection"
+    base, layer = load_backbone(network), "network.blocks.0.attention.projection"
     adapted = with_adapter(base, pack_adapter({layer: (torch.ones(16, 2), torch.ones(2, 16))}))
     before, after = (source.encoder.backbone.get_parameter(f"{layer}.weight") for source in (base, adapted))
     assert torch.allclose(after, before + 2)

@@ -8,8 +8,8 @@ import torch
 
 import fewsight
 from fewsight import ClassTexts, FewShotClassifier, FewsightError
-from fewsight.classifier.inputs import Photo
-from fewsight.model.encoders import open_source
+from fewsight.classifier.photos import Photo
+from fewsight.models.loading import load_backbone
 from tests.helpers.commands import command
 from tests.helpers.heads import NAMING
 from tests.helpers.images import samples
@@ -34,7 +34,7 @@ def classifier(reader, head):
 @pytest.mark.parametrize("head", NAMING)
 def test_a_saved_classifier_gives_the_heads_own_scores(reader, tmp_path, head):
     classifier(reader, head).fit(IMAGES[::2], LABELS[::2], descriptions={"nut": "hex nut"}).save(tmp_path / "a")
-    opened, source = FewShotClassifier.load(tmp_path / "a", precision="float32"), open_source(reader)
+    opened, source = FewShotClassifier.load(tmp_path / "a", precision="float32"), load_backbone(reader)
     prompts = ["a photo of bolt.", "a photo of hex nut.", "a photo of washer."]
     texts = ClassTexts(source.embed_texts(prompts), source.text_scale)
     support, queries = (torch.from_numpy(opened.transform(images)) for images in (IMAGES[::2], QUERIES))

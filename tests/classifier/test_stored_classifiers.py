@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier.editor import Editor
+from fewsight.classifier.classifier import Editor
 from fewsight.classifier.edits import AddPhotos
 from fewsight.classifier.file import read_classifier_or_draft, read_findings
-from fewsight.classifier.inputs import Photo
+from fewsight.classifier.photos import Photo
+from fewsight.core.device import Runtime
 from fewsight.data.pixel_rule import FIRST_RULE
-from fewsight.runtime.device import Runtime
 from tests.helpers.commands import command
 from tests.helpers.images import pattern, samples
 from tests.helpers.stored import FORMATS, QUERIES, expected, stored

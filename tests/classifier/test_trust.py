@@ -10,8 +10,8 @@ from scipy import stats
 
 from fewsight import FewShotClassifier
 from fewsight.classifier.findings import wilson_interval
-from fewsight.classifier.folds import assign_folds
-from fewsight.classifier.likeness import rejection_threshold
+from fewsight.classifier.multiclass.cross_validation import assign_folds
+from fewsight.classifier.similarity import rejection_threshold
 from tests.helpers.images import pattern, samples
 
 

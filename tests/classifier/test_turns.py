@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fewsight import FewShotClassifier
-from fewsight.classifier import intake
+from fewsight.classifier import embedding as intake
 from fewsight.classifier.turns import harmless_turns, turn, with_turns
 from tests.helpers.commands import command
 from tests.helpers.images import pattern, samples
@@ -64,7 +64,7 @@ def test_turns_survive_the_file_and_updates(backbone, tmp_path, monkeypatch):
     assert "pooled-turned" in updated._fitted.gallery.tensors
     assert updated.turns and np.allclose(updated.predict_proba(queries), whole.predict_proba(queries), atol=0.01)
     assert updated.explain(queries[:1])[0].label == updated.predict(queries[:1])[0]
-    monkeypatch.setattr(intake, "MOST_TURNED", len(images))
+    monkeypatch.setattr(intake, "MAX_TURNED", len(images))
     assert "pooled-turned" not in updated.update(*tinted([5]))._fitted.gallery.tensors
 
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier.inputs import as_photos
+from fewsight.classifier.photos import as_photos
 from tests.helpers.commands import command
 from tests.helpers.images import pattern, samples, write_classes
 

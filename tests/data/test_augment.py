@@ -3,7 +3,7 @@ import torch
 from PIL import Image
 from torch.testing import assert_close
 
-from fewsight.config.schema import Augment
+from fewsight.core.recipe import Augment
 from fewsight.data.augment import augment, crop_boxes
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (12, 12, 3), dtype=np.uint8)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewsight.config.schema import Data, Preprocessing
+from fewsight.core.recipe import Data, Preprocessing
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
 from fewsight.data.splits import divide_classes, training_splits

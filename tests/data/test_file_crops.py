@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fewsight.config.schema import Preprocessing
+from fewsight.core.recipe import Preprocessing
+from fewsight.data.augment import crop_files, random_box
 from fewsight.data.decoded import decode_classes
-from fewsight.data.file_crops import crop_files, random_box
 from fewsight.data.folders import list_classes
 
 DRAWS = st.lists(st.lists(st.floats(0, 1), min_size=4, max_size=4), min_size=1, max_size=3)

@@ -7,7 +7,7 @@ import pyarrow
 import pytest
 
 from fewsight import FewsightError
-from fewsight.classifier.inputs import as_photos
+from fewsight.classifier.photos import as_photos
 from tests.helpers.images import pattern, png
 
 FORMS = {

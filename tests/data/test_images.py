@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageFile, ImageOps
 
-from fewsight.config.schema import Preprocessing
+from fewsight.core.recipe import Preprocessing
 from fewsight.data import image_files
 from fewsight.data.images import ImageError, read_image, to_square
 from tests.helpers.images import pattern

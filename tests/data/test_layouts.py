@@ -15,11 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fewsight import FewsightError
-from fewsight.classifier.inputs import labelled_photos, loose_photos
-from fewsight.config.schema import Data
+from fewsight.classifier.photos import labelled_photos, loose_photos
+from fewsight.core.recipe import Data
 from fewsight.data import archives
+from fewsight.data.names import same_spelling
 from fewsight.data.splits import evaluation_classes, training_splits
-from fewsight.data.text import same_spelling
 
 LABELS = {"a1": "ant", "a2": "ant", "b1": "bee", "b2": "bee"}
 
@@ -286,7 +286,7 @@ def test_a_zip_from_macos(tmp_path):
 
 def test_an_archive_stays_within_its_folder_and_its_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(archives, "_ALWAYS_ALLOWED_BYTES", 0)
-    monkeypatch.setattr(archives, "MOST_FILES", 3)
+    monkeypatch.setattr(archives, "MAX_FILES", 3)
     (tmp_path / "cut.zip").write_bytes(zip_of(tmp_path / "whole.zip", {"a/1.jpg": "1"}).read_bytes()[:-9])
     for archive, message in (
         (zip_of(tmp_path / "up.zip", {"../1.jpg": "1"}), "outside its folder"),

@@ -7,7 +7,7 @@ from PIL import Image
 from torch.utils.data import Subset, TensorDataset
 
 from fewsight import FewsightError
-from fewsight.config.schema import Data, Preprocessing
+from fewsight.core.recipe import Data, Preprocessing
 from fewsight.data import decoded
 from fewsight.data.decoded import decode_classes
 from fewsight.data.labelled import open_data

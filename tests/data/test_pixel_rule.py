@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from fewsight.config.schema import Preprocessing
+from fewsight.core.recipe import Preprocessing
 from fewsight.data import decoded
 from fewsight.data.folders import list_classes
 from fewsight.data.images import ImageError, decode_image, fit_rule

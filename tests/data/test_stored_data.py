@@ -1,7 +1,7 @@
 """Episode lists and prepared data of each released format version keep opening."""
 
 import fewsight
-from fewsight.data.prepared import prepared_dataset
+from fewsight.data.benchmarks import prepared_dataset
 from tests.helpers.stored import stored
 
 

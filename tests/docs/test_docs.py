@@ -9,11 +9,11 @@ import typer
 import fewsight
 import fewsight.ops
 from fewsight import FeatureShape
-from fewsight.backbones import BACKBONES
-from fewsight.backbones.adapted import AdaptedSettings
 from fewsight.cli import app
-from fewsight.config.schema import Augment, Data, ExperimentSettings, Optimizer, Stage, Train
-from fewsight.heads import HEADS
+from fewsight.core.recipe import Augment, Data, ExperimentSettings, Optimizer, Stage, Train
+from fewsight.methods import HEADS
+from fewsight.models.backbones import BACKBONES
+from fewsight.models.backbones.adapted import AdaptedSettings
 
 ROOT = Path(__file__).parents[2]
 TABLES = {

@@ -121,7 +121,7 @@ def test_a_plain_folder_is_divided_by_the_recorded_seed(backbone, shared_classes
 def test_what_cannot_work_is_refused_before_any_image_is_read(
     monkeypatch, backbone, shared_classes, part, options, message
 ):
-    monkeypatch.setattr("fewsight.evaluation.subject.decode_classes", None)
+    monkeypatch.setattr("fewsight.evaluation.evaluated_model.decode_classes", None)
     with pytest.raises(FewsightError, match=message):
         fewsight.evaluate(backbone, shared_classes / part, **{"protocol": "all-way"} | options)
 

@@ -4,15 +4,15 @@ import torch
 from scipy import stats
 
 import fewsight
-from fewsight.backbones import encoder
-from fewsight.config.schema import Part
+from fewsight.core import memory
+from fewsight.core.recipe import Part
 from fewsight.data.decoded import decode_classes
 from fewsight.data.episodes import Stream, draw_episodes
 from fewsight.data.folders import list_classes
 from fewsight.evaluation import runner
-from fewsight.evaluation.statistics import mean_with_interval
-from fewsight.model.network import FewShotModel
-from fewsight.runtime import memory
+from fewsight.evaluation.result import mean_with_interval
+from fewsight.models import encoder
+from fewsight.models.network import FewShotModel
 from tests.helpers.heads import TRAINABLE
 from tests.helpers.runs import FEW_ROUNDS, QUICK
 
@@ -36,7 +36,7 @@ def test_cached_and_batched_equals_direct(method, data, run, monkeypatch):
     # The smallest chunks, with the embeddings on disk.
     monkeypatch.setitem(runner._CHUNK_FLOATS, "cpu", 1)
     monkeypatch.setitem(encoder._BATCH_PIXELS, "cpu", 1)
-    monkeypatch.setattr(memory, "_MOST_BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(memory, "_MAX_BYTES_IN_MEMORY", 1)
     assert torch.equal(runner.predict_episodes(model, images, episodes), torch.cat(direct))
 
 

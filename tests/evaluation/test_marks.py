@@ -9,7 +9,7 @@ import torch
 
 import fewsight
 from fewsight import FewsightError
-from fewsight.model.weights import MODEL_FILE
+from fewsight.models.weights import MODEL_FILE
 from tests.helpers.commands import command, set_options
 from tests.helpers.runs import QUICK
 from tests.helpers.stored import FORMATS

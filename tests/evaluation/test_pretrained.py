@@ -8,11 +8,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import fewsight
-from fewsight.backbones.encoder import Encoder
 from fewsight.classifier.presets import PRESETS
 from fewsight.data.images import read_image, to_square
 from fewsight.evaluation import feature_cache
-from fewsight.model import encoders
+from fewsight.models import loading as encoders
+from fewsight.models.encoder import Encoder
 from tests.evaluation.test_all_way import listed
 
 
@@ -66,7 +66,7 @@ def test_each_way_gets_its_own_name(monkeypatch, reader, shared_classes, tmp_pat
         (tmp_path / "data" / folder.name).mkdir(parents=True)
         for copy in range(2):
             shutil.copy(folder / "00.png", tmp_path / "data" / folder.name / f"{copy}.png")
-    source = encoders.open_source(reader)
+    source = encoders.load_backbone(reader)
 
     def as_its_picture(folder, config, texts):
         names = [text.removeprefix("a photo of ").rstrip(".").replace(" ", "_") for text in texts]
@@ -86,7 +86,7 @@ def test_a_second_head_embeds_nothing(work, reader, shared_classes):
     assert 20 < first["images"] <= 40 and first["texts"] == 5
     cached = [all_way(reader, shared_classes, head) for head in ("zeroshot", "protonet", "dn4")]
     assert work == first
-    module = encoders.open_source(reader).with_head("dn4")
+    module = encoders.load_backbone(reader).with_head("dn4")
     assert all_way(module, shared_classes, "dn4").confusions == cached[-1].confusions
 
     all_way(reader, shared_classes, "probe")
@@ -96,7 +96,7 @@ def test_a_second_head_embeds_nothing(work, reader, shared_classes):
 
 
 def test_a_large_test_keeps_only_the_pooled_vectors(monkeypatch, work, reader, shared_classes, tmp_path):
-    monkeypatch.setattr(feature_cache, "_MOST_BYTES_OF_MAPS", 0)
+    monkeypatch.setattr(feature_cache, "_MAX_BYTES_OF_MAPS", 0)
     result = all_way(reader, shared_classes, "protonet")
     embedded, files = work["images"], list(tmp_path.glob("cache/features/*/*"))
     assert sum("grid" in load_file(file) for file in files) == 1  # the sample that shows what a head reads

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from fastapi.testclient import TestClient
 
 from fewsight.serve.app import build_app
-from fewsight.serve.guard import Policy
+from fewsight.serve.middleware import Policy
 from tests.helpers.images import png
 
 

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from fewsight import FeatureShape
-from fewsight.heads import HEADS
+from fewsight.methods import HEADS
 
 N, K, Q, D = 4, 3, 8, 10
 MASK = torch.ones(1, N, K, dtype=torch.bool)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from fewsight.backbones import BACKBONES
+from fewsight.models.backbones import BACKBONES
 
 on_x86 = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="the convolution kernels are for x86"

@@ -9,12 +9,11 @@ from pathlib import Path
 import pytest
 import uvicorn
 
-from fewsight.classifier.header import Choices
-from fewsight.runtime.device import Runtime
-from fewsight.serve.app import build_app
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.core.device import Runtime
+from fewsight.serve.app import build_app, listen
 from fewsight.serve.editing import EditingService
-from fewsight.serve.guard import Policy
-from fewsight.serve.run import listen
+from fewsight.serve.middleware import Policy
 from tests.helpers.images import png
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -85,7 +84,7 @@ class Site:
         if source:
             shutil.copy(source, self.file)
         service = EditingService.open(
-            self.file, [self.backbone], Choices(one_class=one_class), Runtime.choose(), read_only
+            self.file, [self.backbone], ClassifierConfig(one_class=one_class), Runtime.choose(), read_only
         )
         return self.serve(service, **policy)
 

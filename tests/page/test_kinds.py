@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from fewsight.export.exported import ExportedClassifier
+from fewsight.classifier.export.exported import ExportedClassifier
 from fewsight.serve.exported import ExportedService
 from tests.helpers.images import pattern
 from tests.helpers.stored import FORMATS

@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from fewsight.classifier.header import Choices
-from fewsight.runtime.device import Runtime
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.core.device import Runtime
 from fewsight.serve.editing import EditingService
 from tests.helpers.api import client_of
 
@@ -17,7 +17,7 @@ def start(backbone, tmp_path):
         if source:
             shutil.copy(source, tmp_path / "a.fewsight")
         service = EditingService.open(
-            tmp_path / "a.fewsight", [backbone], choices or Choices(), Runtime.choose(), read_only
+            tmp_path / "a.fewsight", [backbone], choices or ClassifierConfig(), Runtime.choose(), read_only
         )
         return stack.enter_context(client_of(service, **policy))
 

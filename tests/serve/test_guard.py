@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from PIL import Image
 
-from fewsight.classifier.fitted import Fitted
+from fewsight.classifier.model import FittedModel
 from tests.helpers.api import ask, counts, files
 from tests.helpers.commands import command
 from tests.helpers.images import png
@@ -51,7 +51,7 @@ def test_a_full_queue_answers_429_and_health_still_answers(start, classifier_fil
     client, busy, release, classify = (
         start(classifier_file, most_requests=1),
         *(threading.Event() for _ in "ab"),
-        Fitted.classify,
+        FittedModel.classify,
     )
 
     def slowly(*arguments, **options):
@@ -59,7 +59,7 @@ def test_a_full_queue_answers_429_and_health_still_answers(start, classifier_fil
         release.wait(30)
         return classify(*arguments, **options)
 
-    monkeypatch.setattr(Fitted, "classify", slowly)
+    monkeypatch.setattr(FittedModel, "classify", slowly)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(ask, client, 20)
         busy.wait(30)
@@ -95,7 +95,7 @@ def test_who_may_call(start, policy, headers, status):
 
 def test_another_address_needs_a_token(capsys, monkeypatch):
     monkeypatch.delenv("FEWSIGHT_TOKEN", raising=False)
-    monkeypatch.setattr("fewsight.serve.run.listen", lambda *_: pytest.fail("opened a socket"))
+    monkeypatch.setattr("fewsight.serve.app.listen", lambda *_: pytest.fail("opened a socket"))
     outcome = command(capsys, "serve", "--host", "0.0.0.0")
     assert outcome.status == 2 and "needs a token" in outcome.err
 

@@ -42,7 +42,7 @@ def test_the_labels_download_says_who_gave_each_and_keeps_text_as_text(start):
     ]
 
 
-@pytest.mark.parametrize(("limit", "most"), [("MOST_FILES", 2), ("MOST_BYTES", 100)])
+@pytest.mark.parametrize(("limit", "most"), [("MAX_FILES", 2), ("MAX_BYTES", 100)])
 def test_a_full_heap_refuses_more_and_keeps_what_it_has(start, monkeypatch, limit, most):
     client = start()
     client.post("/api/heap", files=files(20, [0, 1]))

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from fewsight import FewShotClassifier
-from fewsight.classifier import editor
+from fewsight.classifier import classifier as editor
 from fewsight.classifier.file import locked
 from tests.helpers.api import ask, counts, files, teach
 from tests.helpers.commands import served

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import fewsight
-from fewsight.backbones import BACKBONES
+from fewsight.models.backbones import BACKBONES
 from tests.helpers.commands import set_options
 from tests.helpers.networks import Maps
 from tests.helpers.runs import QUICK, same_tensors

@@ -5,11 +5,11 @@ import torch
 
 import fewsight
 from fewsight import Features
+from fewsight.core.device import Runtime
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
-from fewsight.runtime.device import Runtime
-from fewsight.training.averaging import Average
-from fewsight.training.muon import Muon, orthogonalised
+from fewsight.training.loop import Average
+from fewsight.training.optimizer import Muon, orthogonalised
 from fewsight.training.run_folder import RunFolder
 from tests.helpers.heads import make
 from tests.helpers.runs import QUICK, crash, interrupt_at, same_run

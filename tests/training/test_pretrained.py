@@ -8,9 +8,9 @@ from safetensors.torch import load_file
 
 import fewsight
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.backbones.vit import Network
-from fewsight.model import encoders
-from fewsight.model.card import MODEL_FORMAT
+from fewsight.models import loading as encoders
+from fewsight.models.backbones.vit import Network
+from fewsight.models.card import MODEL_FORMAT
 from fewsight.training import frozen_features
 from tests.helpers.images import samples
 from tests.helpers.pretrained import save_network
@@ -83,7 +83,7 @@ def test_resuming_gives_the_unbroken_weights(train, monkeypatch, blocks):
 def test_only_the_last_blocks_learn(train, tmp_path, kind):
     save_network(tmp_path / kind, kind)
     run = train("run", "protonet-dinov2-finetune", backbone__name=str(tmp_path / kind), backbone__tuned_blocks=1)
-    before = encoders.open_source(tmp_path / kind).encoder.backbone.state_dict()
+    before = encoders.load_backbone(tmp_path / kind).encoder.backbone.state_dict()
     after = fewsight.load_model(run).encoder.backbone.network.state_dict()
     changed = [name for name in before if not torch.equal(before[name], after[name])]
     last = ("network.blocks.3.", "network.norm.") if kind == "dinov2" else ("network.encoder.stages.1.",)

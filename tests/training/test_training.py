@@ -11,9 +11,9 @@ from PIL import Image
 
 import fewsight
 from fewsight import FewsightError
-from fewsight.config.recipes import built_in_recipes
-from fewsight.config.schema import Optimizer
-from fewsight.model.weights import MODEL_FORMAT
+from fewsight.core.recipe import Optimizer
+from fewsight.core.recipe_files import built_in_recipes
+from fewsight.models.weights import MODEL_FORMAT
 from fewsight.training.optimizer import learning_rate
 from fewsight.training.run_folder import CHECKPOINT_FORMAT, RunFolder
 from tests.helpers.commands import set_options
@@ -196,7 +196,7 @@ def test_a_time_limit_leaves_a_run_that_resumes(data, run, tmp_path):
 def test_a_run_resumes_after_its_built_in_recipe_has_changed(data, run, tmp_path, monkeypatch):
     fewsight.train("mlcn-conv4-cpu", data, tmp_path, overrides=QUICK, minutes=1e-9)
     recipes = built_in_recipes() | {"mlcn-conv4-cpu": built_in_recipes()["mlcn-conv4-tuned"]}
-    monkeypatch.setattr("fewsight.config.recipes.built_in_recipes", lambda: recipes)
+    monkeypatch.setattr("fewsight.core.recipe_files.built_in_recipes", lambda: recipes)
     fewsight.train("mlcn-conv4-cpu", data, tmp_path, resume=True)
     assert same_run(run, tmp_path)
 

@@ -3,10 +3,10 @@ import torch
 
 import fewsight
 from fewsight import FewsightError
-from fewsight.config.recipes import read_recipe
+from fewsight.core.recipe_files import read_recipe
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
-from fewsight.model.network import FewShotModel, complete_recipe
+from fewsight.models.network import FewShotModel, complete_recipe
 from fewsight.training.objective import Objective
 from tests.helpers.runs import QUICK
 

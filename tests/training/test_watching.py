@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import fewsight
-from fewsight.core.plugins import load_plugin
-from fewsight.heads import HEADS
+from fewsight.core.registry import load_plugin
+from fewsight.methods import HEADS
 from tests.helpers.runs import QUICK, crash, history, interrupt_at, same_run
 
 

@@ -4,11 +4,9 @@ Networks know nothing of this package. It is applied to them from outside, and r
 To add a kernel for some layers, write a function like those in ``kernels.py`` and list it there.
 """
 
-from fewsight.accel.allocator import reusing_memory
-from fewsight.accel.applying import accelerated
+from fewsight.accel.dispatch import enabled, fused_search, without
 from fewsight.accel.folding import fold_batch_norm
-from fewsight.accel.search import fused_search
-from fewsight.accel.switch import enabled, without
-from fewsight.accel.waiting import sharing_cores
+from fewsight.accel.kernels import accelerated
+from fewsight.accel.process import reusing_memory, sharing_cores
 
 __all__ = ["accelerated", "enabled", "fold_batch_norm", "fused_search", "reusing_memory", "sharing_cores", "without"]

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
+from fewsight.accel.dispatch import enabled, has_hooks, is_rerouted
 from fewsight.accel.kernels import is_halving_pool
-from fewsight.accel.switch import enabled, has_hooks, is_rerouted
 
 Network = TypeVar("Network", bound=nn.Module)
 Edit = dict[nn.Module, nn.Module]  # some layers, and what takes their places

@@ -2,20 +2,28 @@
 
 A kernel is given the next layers of a network and their input [B, C, H, W]. It either declines with None, or does the
 work of the first few. The Numba code is imported only when it is needed, since that takes a while.
+
+Applying the kernels to a network, for the length of one call.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import takewhile
 from math import ceil
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-_FEWEST_CHANNELS = 32  # the widest vector of any kernel
-_MOST_THREADS = 4  # torch's convolutions share work more finely
-_FEWEST_TILES = 48  # to pay for transforming the weights
-_LEAST_FILLING = 0.75
-_FEWEST_VALUES = 2**19  # on smaller maps, the fused norm loses more in calls than it saves in passes
+from fewsight.accel.dispatch import enabled, has_hooks, is_rerouted
+from fewsight.accel.onednn import OneDNNProducts, suits_onednn
+
+_MIN_CHANNELS = 32  # the widest vector of any kernel
+_MAX_THREADS = 4  # torch's convolutions share work more finely
+_MIN_TILES = 48  # to pay for transforming the weights
+_MIN_FILLING = 0.75
+_MIN_VALUES = 2**19  # on smaller maps, the fused norm loses more in calls than it saves in passes
 
 Layers = Sequence[Any]
 
@@ -56,7 +64,7 @@ def winograd(layers: Layers, maps: Tensor, needs: Needs) -> Step | None:
     if needs.second_order or not conv.training or not _suits_convolution(conv, maps, needs):
         return None
     tiles = ceil(height / 4) * ceil(width / 4)
-    if channels < _FEWEST_CHANNELS or count * tiles < _FEWEST_TILES or height * width < _LEAST_FILLING * 16 * tiles:
+    if channels < _MIN_CHANNELS or count * tiles < _MIN_TILES or height * width < _MIN_FILLING * 16 * tiles:
         return None
     from fewsight.accel.winograd import Winograd
 
@@ -70,7 +78,7 @@ def fused_norm(layers: Layers, maps: Tensor, needs: Needs) -> Step | None:
     if needs.second_order or not _uses_batch_statistics(norm, needs) or not _is_channels_last_on_cpu(maps):
         return None
     usual = maps.dtype in (torch.float32, torch.bfloat16) and norm.weight.dtype == torch.float32
-    large = maps.numel() >= _FEWEST_VALUES and maps.shape[1] >= _FEWEST_CHANNELS and min(maps.shape[2:]) >= 2
+    large = maps.numel() >= _MIN_VALUES and maps.shape[1] >= _MIN_CHANNELS and min(maps.shape[2:]) >= 2
     if not usual or not large or maps.shape[1] != len(norm.weight):
         return None
     from fewsight.accel.fused_norm import NormPoolActivate
@@ -137,8 +145,8 @@ def _suits_convolution(conv: nn.Module, maps: Tensor, needs: Needs) -> bool:
         and conv.weight.shape[1:] == (maps.shape[1], 3, 3)
         and (conv.stride, conv.padding, conv.dilation) == ((1, 1), (1, 1), (1, 1))
         and (conv.groups, conv.padding_mode) == (1, "zeros")
-        and conv.out_channels >= _FEWEST_CHANNELS
-        and torch.get_num_threads() <= _MOST_THREADS
+        and conv.out_channels >= _MIN_CHANNELS
+        and torch.get_num_threads() <= _MAX_THREADS
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     )
 
@@ -159,3 +167,51 @@ def _update_running_statistics(norm: Any, mean: Tensor, variance: Tensor, values
     # Through .data: torch's own layer may have run on them in this step, and would take them for spoilt.
     norm.running_mean.data.lerp_(mean, momentum)
     norm.running_var.data.lerp_(variance * (values / max(1, values - 1)), momentum)
+
+
+@contextmanager
+def accelerated(network: nn.Module, *, second_order: bool = False, calls_batch_norm: bool = False) -> Iterator[None]:
+    """Within the block, kernels stand in for those layers of ``network`` that they suit. Afterwards it is as it was.
+
+    Neighbours in an ``nn.Sequential`` may be fused into one step, but never a layer that has a hook, so every hook
+    fires. As with ``torch.func.functional_call``, no other thread may use the network meanwhile.
+
+    Args:
+        network: Any module.
+        second_order: The gradient will be differentiated again.
+        calls_batch_norm: Every BatchNorm layer must call ``F.batch_norm``, because the caller intercepts it.
+    """
+    with ExitStack() as undo:
+        modules = list(network.modules()) if enabled() else []
+        if modules and not any(map(is_rerouted, modules)):
+            needs = Needs(second_order, calls_batch_norm)
+            for module in modules:
+                if type(module) in FIRST_LAYERS or type(module).forward is nn.Sequential.forward:
+                    run = _run_sequence if isinstance(module, nn.Sequential) else _run_layer
+                    vars(module)["forward"] = partial(run, module, needs)
+                    undo.callback(vars(module).pop, "forward", None)
+            if enabled("onednn") and suits_onednn(network):
+                undo.enter_context(OneDNNProducts())
+        yield
+
+
+def _run_layer(layer: nn.Module, needs: Needs, input: Tensor) -> Tensor:
+    step = _first_step([layer], input, needs)
+    return type(layer).forward(layer, input) if step is None else step.result
+
+
+def _run_sequence(sequence: Any, needs: Needs, input: Tensor) -> Tensor:
+    layers = list(sequence)
+    while layers:
+        step = _first_step(list(takewhile(lambda layer: not has_hooks(layer), layers)), input, needs)
+        input, done = step or (layers[0](input), 1)
+        del layers[:done]
+    return input
+
+
+def _first_step(layers: Sequence[nn.Module], maps: Tensor, needs: Needs) -> Step | None:
+    """What the first kernel that suits makes of the first few ``layers``."""
+    if not layers or type(layers[0]) not in FIRST_LAYERS or type(maps) is not Tensor or maps.dim() != 4:
+        return None
+    steps = (kernel(layers, maps, needs) for kernel in KERNELS if enabled(kernel.__name__))
+    return next(filter(None, steps), None)

@@ -28,7 +28,7 @@ _STEPS = 6
 _ROUGH_BAND, _MIDDLE_BAND, _FINE_BAND = (1.2, 3.0), (0.7, 2.0), (0.7, 1.5)
 _CONTRAST_WIDTH = 2.0
 _FLAT = 0.7  # grey levels; fainter detail is rounding and compression
-_LEAST_OVERLAP = 0.6
+_MIN_OVERLAP = 0.6
 _DISC = 0.95  # the radius of the part of a photo that no turn fills
 _SLOPE_WIDTH, _LEVEL = 0.7, 0.5  # in pixels; and in grey levels a pixel, under which a slope has no direction
 
@@ -75,7 +75,7 @@ def align(sketches: Tensor, others: Tensor, warps: Tensor) -> Alignment:
     middle = pixels[:, :2].abs().amax(1) < _FINE_WINDOW
     shared = middle & (places.abs().amax(2) < 1 - 2 / SIDE)
     first, second = (_detail(each, _FINE_BAND).flatten(1) * shared for each in (warped, others))
-    agreement = torch.where(shared.sum(1) >= _LEAST_OVERLAP * middle.sum(), F.cosine_similarity(first, second), 0)
+    agreement = torch.where(shared.sum(1) >= _MIN_OVERLAP * middle.sum(), F.cosine_similarity(first, second), 0)
     discs = (pixels[:, :2].norm(dim=1) < _DISC) & (places.norm(dim=2) < _DISC)
     first, second = ((_slopes(each) * discs[:, None]).flatten(1) for each in (warped, others))
     movement = (corners @ warps.mT - corners[:, :2]).norm(dim=2).amax(1)

@@ -9,32 +9,30 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fewsight.classifier.calibration import Mix
 from fewsight.classifier.copies import Copies, group_copies, link_copies, links_by_class
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.experts import Expert
-from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.findings import with_earlier_results
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.folds import HeldOut, assign_folds
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.gathering import gather_findings
-from fewsight.classifier.likeness import duplicate_groups
-from fewsight.classifier.novelty.class_fit import with_classes_moved
-from fewsight.classifier.panel import ask_experts
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.calibration import Weighting
+from fewsight.classifier.multiclass.cross_validation import HeldOut, assign_folds, build_findings
+from fewsight.classifier.multiclass.ensemble import Member, score_members
+from fewsight.classifier.multiclass.members import POOLED
+from fewsight.classifier.multiclass.novelty import with_classes_moved
 from fewsight.classifier.self_training import self_train
-from fewsight.heads import State
+from fewsight.classifier.similarity import duplicate_groups
+from fewsight.classifier.training_data import TrainingData
+from fewsight.methods import State
 
 ALWAYS_IN_FULL = 1000  # photos
-MOST_AMENDED = 0.02  # of the photos, in all the changes since the last full fit
+MAX_AMENDED = 0.02  # of the photos, in all the changes since the last full fit
 
 
-def amend(draft: Draft, experts: list[Expert], previous: Fitted) -> Fitted | None:
+def amend(draft: TrainingData, experts: list[Member], previous: FittedModel) -> FittedModel | None:
     """``previous`` with the photos of ``draft``, whose gallery is in order. None if that calls for a full fit."""
     gallery, experts = draft.gallery, [expert for expert in experts if expert.name in previous.weights]
     had, has = set(previous.gallery.entries), set(gallery.entries)
     amended = previous.findings.amended + len(had ^ has)
-    small = len(had) > ALWAYS_IN_FULL and amended <= MOST_AMENDED * len(had)
+    small = len(had) > ALWAYS_IN_FULL and amended <= MAX_AMENDED * len(had)
     if not (small and 0 < len(experts) == len(previous.experts) and draft.descriptions == previous.descriptions):
         return None
     if draft.negatives.entries != previous.negatives.entries:
@@ -56,7 +54,7 @@ def amend(draft: Draft, experts: list[Expert], previous: Fitted) -> Fitted | Non
     links = link_copies(gallery, duplicates, _known_links(previous))
     copies, mix = (
         group_copies(gallery, links),
-        Mix(previous.view, torch.tensor([previous.weights[e.name] for e in experts])),
+        Weighting(previous.view, torch.tensor([previous.weights[e.name] for e in experts])),
     )
 
     folds = _folds_of_new_photos(gallery, copies, new)
@@ -65,9 +63,9 @@ def amend(draft: Draft, experts: list[Expert], previous: Fitted) -> Fitted | Non
     for fold in folds[rows].unique():
         asked = folds[rows] == fold
         queries = {key: gallery.tensors[key][rows[asked], mix.view] for key in {POOLED, *(e.reads for e in experts)}}
-        scores[asked] = ask_experts(experts, states_from((folds != fold).nonzero()[:, 0]), queries, len(places))
+        scores[asked] = score_members(experts, states_from((folds != fold).nonzero()[:, 0]), queries, len(places))
     held = HeldOut(rows, labels[rows], folds[rows], torch.empty(0), scores[None]) if len(rows) else None
-    found = gather_findings(gallery, duplicates, copies, held, (scores @ mix.weights).softmax(1), draft.described_only)
+    found = build_findings(gallery, duplicates, copies, held, (scores @ mix.weights).softmax(1), draft.described_only)
 
     states = states_from(torch.arange(len(labels)))
     if draft.unlabelled.entries:
@@ -83,7 +81,7 @@ def amend(draft: Draft, experts: list[Expert], previous: Fitted) -> Fitted | Non
     )
 
 
-def _known_links(previous: Fitted) -> dict[tuple[str, ...], Tensor]:
+def _known_links(previous: FittedModel) -> dict[tuple[str, ...], Tensor]:
     """A file of version 1 was never searched for copies. Its unchanged classes wait for the next full fit."""
     links = previous.copy_links
     if links is None:

@@ -16,14 +16,14 @@ from pathlib import Path
 
 import safetensors.torch
 
-from fewsight.classifier.inputs import Photo
-from fewsight.classifier.panel import Embeddings
+from fewsight.classifier.multiclass.ensemble import Embeddings
+from fewsight.classifier.photos import Photo
 from fewsight.core.files import cache_folder
+from fewsight.core.progress import log
 from fewsight.data.images import ImageError
-from fewsight.model.encoders import Source
-from fewsight.runtime.progress import log
+from fewsight.models.loading import LoadedBackbone
 
-MOST_BYTES = 2**32
+MAX_BYTES = 2**32
 _SHARE_OF_FREE_DISK = 0.1  # that one run may add, so that the sorted copies still have room
 _LARGEST_PHOTO = 2**28  # a larger file is seldom an image, and decoding refuses it sooner than hashing ends
 _SCHEMA = """
@@ -36,7 +36,7 @@ CREATE INDEX IF NOT EXISTS by_use ON entries (used);
 Embed = Callable[[Sequence[Photo]], list[Embeddings | ImageError]]
 
 
-def source_identity(source: Source) -> list[object]:
+def source_identity(source: LoadedBackbone) -> list[object]:
     """What two backbones share if they give a picture the same features."""
     encoder, files = source.encoder, sorted(source.files.items())
     weights = source.revision or [hashlib.sha256(content).hexdigest() for _, content in files]
@@ -75,7 +75,7 @@ class _Cache:
             self.database = sqlite3.connect(self.folder / "embeddings.sqlite", timeout=60)
             self.database.executescript(_SCHEMA)
             spare = _SHARE_OF_FREE_DISK * shutil.disk_usage(self.folder).free
-            self.most_bytes = min(MOST_BYTES, _bytes_in_use(self.database) + spare)
+            self.most_bytes = min(MAX_BYTES, _bytes_in_use(self.database) + spare)
 
     def look_up(self, photos: Sequence[Photo]) -> tuple[list[bytes | None], dict[bytes | None, Embeddings]]:
         """Each photo's key, and the entries that were found."""

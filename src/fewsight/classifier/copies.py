@@ -13,20 +13,21 @@ from PIL import Image
 from torch import Tensor
 
 from fewsight.classifier.alignment import SIDE, align, make_sketch, search
-from fewsight.classifier.experts.base import POOLED
-from fewsight.classifier.gallery import SIGNATURE, SKETCH, Gallery
-from fewsight.classifier.likeness import connected_groups, identical_groups
-from fewsight.ops.vectors import unit
-from fewsight.runtime.progress import track
+from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.multiclass.members import POOLED
+from fewsight.classifier.photos import SIGNATURE, SKETCH
+from fewsight.classifier.similarity import connected_groups, identical_groups
+from fewsight.core.progress import track
+from fewsight.methods.ops.vectors import unit
 
 _SEARCHED, _ALIGNED = 32, 5  # for each photo: the others of its class that are searched, and the warps refined
 _SEARCHED_AGAIN = 16
 _ROWS_AT_ONCE = 32
-_LEAST_ROUGH_CORRELATION = 0.3
-_LEAST_AGREEMENT = 0.9
-_LEAST_AGREEMENT_IF_STILL = 0.95  # a fixed camera's background agrees whatever stands before it
-_LEAST_AGREEMENT_IF_BLANK = 0.98  # two drawings of one simple shape have nothing else in which to differ
-_LEAST_SLOPE_AGREEMENT = 0.8  # one product on two tables has the same outline, but not the same grain around it
+_MIN_ROUGH_CORRELATION = 0.3
+_MIN_AGREEMENT = 0.9
+_MIN_AGREEMENT_IF_STILL = 0.95  # a fixed camera's background agrees whatever stands before it
+_MIN_AGREEMENT_IF_BLANK = 0.98  # two drawings of one simple shape have nothing else in which to differ
+_MIN_SLOPE_AGREEMENT = 0.8  # one product on two tables has the same outline, but not the same grain around it
 _STILL = 2 / SIDE  # one pixel of a sketch
 _RECOLOURED = 4  # levels of 255, in the mean of a channel
 
@@ -116,7 +117,7 @@ def _matching_pairs(gallery: Gallery, candidates: Tensor) -> tuple[Tensor, Tenso
                 agreement, slopes, movement = align(sketches[pairs[:, 0]], sketches[pairs[:, 1]], warps)
                 moved = movement > _STILL
                 recoloured = colours[pairs].diff(dim=1).abs().amax((1, 2)) > _RECOLOURED
-                same = (agreement >= _least_agreement(sketches[pairs], moved)) & (slopes >= _LEAST_SLOPE_AGREEMENT)
+                same = (agreement >= _least_agreement(sketches[pairs], moved)) & (slopes >= _MIN_SLOPE_AGREEMENT)
                 found.append((pairs[same], (moved | recoloured)[same]))
             advance(len(table))
     return torch.cat([pairs for pairs, _ in found]), torch.cat([altered for _, altered in found])
@@ -156,7 +157,7 @@ def _promising_pairs(sketches: Tensor, rows: Tensor, others: Tensor) -> tuple[Te
     correlations, warps = search(sketches[rows], sketches[others])
     correlations = correlations.masked_fill((others == rows[:, None])[..., None], -1)
     best, places = correlations.flatten(1).topk(_ALIGNED)
-    first, rank = (best > _LEAST_ROUGH_CORRELATION).nonzero().T
+    first, rank = (best > _MIN_ROUGH_CORRELATION).nonzero().T
     second, symmetry = torch.unravel_index(places[first, rank], correlations.shape[1:])
     return torch.stack([rows[first], others[first, second]], dim=1), warps[first, second, symmetry]
 
@@ -164,8 +165,8 @@ def _promising_pairs(sketches: Tensor, rows: Tensor, others: Tensor) -> tuple[Te
 def _least_agreement(sketches: Tensor, moved: Tensor) -> Tensor:
     """For pairs of ``sketches`` [P, 2, SIDE, SIDE]. It rises with the share of both that is plain white or black."""
     blank = ((sketches < 4) | (sketches > 251)).float().mean((2, 3)).amin(1)
-    least = torch.where(moved, _LEAST_AGREEMENT, _LEAST_AGREEMENT_IF_STILL)
-    return least + blank * (_LEAST_AGREEMENT_IF_BLANK - least)
+    least = torch.where(moved, _MIN_AGREEMENT, _MIN_AGREEMENT_IF_STILL)
+    return least + blank * (_MIN_AGREEMENT_IF_BLANK - least)
 
 
 def _class_rows(gallery: Gallery) -> list[Tensor]:

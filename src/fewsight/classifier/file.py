@@ -12,12 +12,7 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.errors import NotSaved
-from fewsight.classifier.experts import experts_for
-from fewsight.classifier.experts.base import of_backbone
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.gallery import Gallery, SupportPhoto
+from fewsight.classifier.gallery import Gallery, packed, unpacked
 from fewsight.classifier.header import (
     CLASSIFIER_FORMAT,
     DRAFT_FORMAT,
@@ -28,22 +23,26 @@ from fewsight.classifier.header import (
     require_well_formed,
 )
 from fewsight.classifier.labels import to_json
-from fewsight.classifier.thumbnails import packed, unpacked
-from fewsight.core.errors import FewsightError
+from fewsight.classifier.legacy import ADAPTER_FILE, with_adapter
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.ensemble import ensemble_members
+from fewsight.classifier.multiclass.members import of_backbone
+from fewsight.classifier.photos import SupportPhoto
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
+from fewsight.core.errors import FewsightError, NotSaved
 from fewsight.core.files import require_writable
 from fewsight.core.formats import FileFormat, grouped, layout_of, ungrouped
+from fewsight.core.progress import log
 from fewsight.core.version import __version__
-from fewsight.heads import HEADS
-from fewsight.model.adapters import ADAPTER_FILE, with_adapter
-from fewsight.model.encoders import Source, reopen_source
-from fewsight.model.hub import Unreachable
-from fewsight.runtime.device import Runtime
-from fewsight.runtime.progress import log
+from fewsight.methods import HEADS
+from fewsight.models.hub import Unreachable
+from fewsight.models.loading import LoadedBackbone, reload_backbone
 
 Groups = dict[str, dict[str, Tensor]]
 
 
-def header_of(fitted: Fitted) -> Header:
+def header_of(fitted: FittedModel) -> Header:
     threshold = fitted.threshold(fitted.choices.rejection_rate)
     return Header(
         **dict(_draft_header(fitted)),
@@ -97,7 +96,7 @@ def fingerprint(path: Path) -> str | None:
         return None
 
 
-def write_classifier(path: Path, draft: Draft) -> None:
+def write_classifier(path: Path, draft: TrainingData) -> None:
     """A classifier if the draft is fitted, and else a draft."""
     check_destination(path)
     groups = gallery_groups(draft.gallery) | {"unlabelled": draft.unlabelled.tensors}
@@ -108,7 +107,7 @@ def write_classifier(path: Path, draft: Draft) -> None:
         }
     if draft.text_vectors:
         groups["text"] = {"vectors": torch.stack(list(draft.text_vectors.values()))}
-    if isinstance(draft, Fitted):
+    if isinstance(draft, FittedModel):
         groups["unknown"] = {"familiarities": draft.familiarities, **draft.unknown}
         groups["copies"] = {} if draft.copy_links is None else {"links": draft.copy_links}
         groups |= {f"expert.{name}": state for name, state in draft.states.items()}
@@ -117,13 +116,13 @@ def write_classifier(path: Path, draft: Draft) -> None:
         DRAFT_FORMAT.write(path, _draft_header(draft), ungrouped(groups))
 
 
-def read_classifier(path: Path, runtime: Runtime, opened: Sequence[Source] = ()) -> Fitted:
+def read_classifier(path: Path, runtime: Runtime, opened: Sequence[LoadedBackbone] = ()) -> FittedModel:
     """A backbone that is already ``opened`` is used if it is the file's."""
     header, groups = _read(CLASSIFIER_FORMAT, path)
     draft = _draft(path, header, groups, runtime, opened)
-    fitted = Fitted(
+    fitted = FittedModel(
         **vars(draft),
-        experts=[e for e in experts_for(header.choices.head, draft.sources) if e.name in header.weights],
+        experts=[e for e in ensemble_members(header.choices.head, draft.sources) if e.name in header.weights],
         states={name: groups[f"expert.{name}"] for name in header.weights},
         weights=header.weights,
         framing=header.framing,
@@ -136,7 +135,7 @@ def read_classifier(path: Path, runtime: Runtime, opened: Sequence[Source] = ())
     return fitted
 
 
-def read_classifier_or_draft(path: Path, runtime: Runtime, opened: Sequence[Source] = ()) -> Draft:
+def read_classifier_or_draft(path: Path, runtime: Runtime, opened: Sequence[LoadedBackbone] = ()) -> TrainingData:
     if _format_of(path) is CLASSIFIER_FORMAT:
         return read_classifier(path, runtime, opened)
     header, groups = _read(DRAFT_FORMAT, path)
@@ -164,7 +163,7 @@ def _format_of(path: Path) -> FileFormat[Any]:
     return DRAFT_FORMAT
 
 
-def _draft_header(draft: Draft) -> DraftHeader:
+def _draft_header(draft: TrainingData) -> DraftHeader:
     return DraftHeader(
         written_by=f"fewsight {__version__}",
         backbone=draft.source.name,
@@ -185,11 +184,13 @@ def _draft_header(draft: Draft) -> DraftHeader:
     )
 
 
-def _draft(path: Path, header: DraftHeader, groups: Groups, runtime: Runtime, opened: Sequence[Source]) -> Draft:
-    sources: list[Source] = []
+def _draft(
+    path: Path, header: DraftHeader, groups: Groups, runtime: Runtime, opened: Sequence[LoadedBackbone]
+) -> TrainingData:
+    sources: list[LoadedBackbone] = []
     for number, stored in enumerate(header.backbones):
         sources.append(_source(path, stored, groups.get(of_backbone("backbone", number), {}), runtime, opened, sources))
-    return Draft(
+    return TrainingData(
         sources=tuple(sources),
         choices=header.choices,
         gallery=gallery_from(header.photos, groups),
@@ -207,9 +208,9 @@ def _source(
     stored: StoredBackbone,
     contents: dict[str, Tensor],
     runtime: Runtime,
-    opened: Sequence[Source],
-    earlier: Sequence[Source],
-) -> Source:
+    opened: Sequence[LoadedBackbone],
+    earlier: Sequence[LoadedBackbone],
+) -> LoadedBackbone:
     files = {name: content.numpy().tobytes() for name, content in contents.items()}
     wanted = (stored.name, stored.revision, files, stored.embedding)
     for source in opened:
@@ -217,7 +218,7 @@ def _source(
             return source
     try:
         adapted = earlier and ADAPTER_FILE in files
-        source = with_adapter(earlier[0], files[ADAPTER_FILE]) if adapted else reopen_source(*wanted)
+        source = with_adapter(earlier[0], files[ADAPTER_FILE]) if adapted else reload_backbone(*wanted)
     except Unreachable as error:
         raise FewsightError(
             f"{path}: its backbone is not on this machine. {error} To do without a network, run `fewsight update "

@@ -6,7 +6,7 @@ from statistics import NormalDist
 from typing import Any, Self
 
 from fewsight.classifier.labels import StoredLabel, sorted_classes
-from fewsight.classifier.support_photo import SupportPhoto
+from fewsight.classifier.photos import SupportPhoto
 from fewsight.core.settings import Settings
 
 

@@ -1,7 +1,7 @@
 """A short low-rank fine-tune of the first backbone on the labelled photos.
 
 The tuned network joins the classifier as its last backbone, and the frozen one stays. The tuned one has seen every
-label, so it could not be tested on these photos: see ``Expert.stand_in``.
+label, so it could not be tested on these photos: see ``Member.stand_in``.
 """
 
 import math
@@ -13,26 +13,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewsight.backbones.encoder import Encoder
-from fewsight.backbones.pretrained import Pretrained
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.inputs import Photo, rule_for
+from fewsight.classifier.legacy import pack_adapter, with_adapter
+from fewsight.classifier.photos import Photo, rule_for
+from fewsight.classifier.training_data import TrainingData
 from fewsight.core.errors import UsageError, require_extra
+from fewsight.core.progress import track
 from fewsight.data.images import ImageError, all_readable
-from fewsight.model.adapters import pack_adapter, with_adapter
-from fewsight.ops.vectors import unit
-from fewsight.runtime.progress import track
+from fewsight.methods.ops.vectors import unit
+from fewsight.models.backbones.pretrained import Pretrained
+from fewsight.models.encoder import Encoder
 
 STEPS = 20
 _BATCH, _RANK, _LEARNING_RATE = 24, 8, 1e-3
 _PHOTOS_AT_ONCE = 8  # a whole batch's activations would take gigabytes
 _SCALE = 10  # of the cosines
-_LEAST_SIDE, _MOST_TURN = 0.75, math.radians(12)
+_MIN_SIDE, _MAX_TURN = 0.75, math.radians(12)
 
 
 def with_tuned_backbone(
-    draft: Draft, photos: Sequence[Photo], labels: Sequence[Hashable], skip_unreadable: bool = False
-) -> Draft:
+    draft: TrainingData, photos: Sequence[Photo], labels: Sequence[Hashable], skip_unreadable: bool = False
+) -> TrainingData:
     """The ``draft``, which has no photos yet, with a copy of its first backbone that is tuned on these."""
     source = draft.source
     if draft.choices.head != "auto" or draft.choices.one_class:
@@ -48,7 +48,7 @@ def with_tuned_backbone(
 
 
 def _examples(
-    draft: Draft, photos: Sequence[Photo], labels: Sequence[Hashable], skip_unreadable: bool
+    draft: TrainingData, photos: Sequence[Photo], labels: Sequence[Hashable], skip_unreadable: bool
 ) -> tuple[Tensor, Tensor]:
     """Whole squares [n, S, S, 3] and class numbers [n], of no more photos than the steps can show."""
     draft, examples, errors = replace(draft, pixel_rule=rule_for(photos, draft.pixel_rule)), [], []
@@ -106,9 +106,9 @@ def _linear_layers(backbone: nn.Module) -> list[str]:
 
 def _random_crops(pixels: Tensor) -> Tensor:
     """[B, 3, S, S] -> the same, each zoomed, shifted and slightly turned, but never mirrored."""
-    side = torch.empty(len(pixels)).uniform_(_LEAST_SIDE, 1)
+    side = torch.empty(len(pixels)).uniform_(_MIN_SIDE, 1)
     turn, x, y = torch.empty(3, len(pixels)).uniform_(-1, 1)
-    cos, sin = side * (_MOST_TURN * turn).cos(), side * (_MOST_TURN * turn).sin()
+    cos, sin = side * (_MAX_TURN * turn).cos(), side * (_MAX_TURN * turn).sin()
     warps = torch.stack([cos, -sin, (1 - side) * x, sin, cos, (1 - side) * y], dim=1).view(-1, 2, 3)
     grid = F.affine_grid(warps.to(pixels), list(pixels.shape), align_corners=False)
     return F.grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)

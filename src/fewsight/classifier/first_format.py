@@ -5,7 +5,7 @@ from typing import Any
 
 from fewsight.classifier.findings import contradictions_among
 from fewsight.classifier.labels import from_json
-from fewsight.classifier.support_photo import SIGNATURE, SKETCH, SupportPhoto
+from fewsight.classifier.photos import SIGNATURE, SKETCH, SupportPhoto
 from fewsight.core.formats import Layout
 
 # The first entry that a tensor's name starts with gives the types that it may have.

@@ -1,4 +1,7 @@
-"""The labelled photos as a classifier keeps them: identity, embeddings and thumbnails, but not the images."""
+"""Small JPEG copies of the labelled photos, by photo id, for explanations and reports.
+
+The labelled photos as a classifier keeps them: identity, embeddings and thumbnails, but not the images.
+"""
 
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
@@ -6,17 +9,32 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fewsight.classifier.errors import NotFound
 from fewsight.classifier.labels import sorted_classes
-from fewsight.classifier.support_photo import SIGNATURE as SIGNATURE
-from fewsight.classifier.support_photo import SKETCH as SKETCH
-from fewsight.classifier.support_photo import SupportPhoto
-from fewsight.classifier.thumbnails import Thumbnails
-from fewsight.core.errors import FewsightError, some
-from fewsight.data.text import text_key
+from fewsight.classifier.photos import SupportPhoto
+from fewsight.core.errors import FewsightError, NotFound, some
+from fewsight.data.names import text_key
+
+Thumbnails = dict[str, bytes]
+
+
+def packed(thumbnails: Thumbnails, ids: list[str]) -> dict[str, Tensor]:
+    """All files end to end, and each photo's length [n], which is 0 if it has none."""
+    if not thumbnails:
+        return {}
+    files = [thumbnails.get(digest, b"") for digest in ids]
+    content = np.frombuffer(b"".join(files), np.uint8).copy()
+    return {"jpeg": torch.from_numpy(content), "lengths": torch.tensor([len(file) for file in files])}
+
+
+def unpacked(tensors: dict[str, Tensor], ids: list[str]) -> Thumbnails:
+    if not tensors:
+        return {}
+    files = tensors["jpeg"].split(tensors["lengths"].tolist())
+    return {digest: file.numpy().tobytes() for digest, file in zip(ids, files, strict=True) if len(file)}
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from pydantic import Field
 
 from fewsight.classifier.findings import Findings
 from fewsight.classifier.first_format import migrate, misshapen
-from fewsight.classifier.inputs import FRAMINGS
 from fewsight.classifier.labels import StoredLabel
+from fewsight.classifier.photos import FRAMINGS
 from fewsight.core.errors import FewsightError
 from fewsight.core.formats import FileFormat, Layout
 from fewsight.core.settings import Settings
 from fewsight.data.pixel_rule import FIRST_RULE, PixelRule
-from fewsight.model.card import Untrained
+from fewsight.models.card import Untrained
 
 
-class Choices(Settings):
+class ClassifierConfig(Settings):
     """What the user asked of ``fit``."""
 
     head: str = "auto"
@@ -54,7 +54,7 @@ class DraftHeader(Settings):
     revision: str | None
     embedding: int = 1
     pixel_rule: PixelRule = FIRST_RULE
-    choices: Choices
+    choices: ClassifierConfig
     photos: list[tuple[str, StoredLabel, str]]
     empty_classes: tuple[StoredLabel, ...] = ()
     other_backbones: tuple[StoredBackbone, ...] = ()

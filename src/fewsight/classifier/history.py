@@ -1,17 +1,29 @@
-"""What it takes to undo an edit, and keeping that between two commands."""
+"""What it takes to undo an edit, and keeping that between two commands.
+
+Ids that follow classes through renames, so that a request made before a rename still reaches its class.
+
+A classifier at one moment of its editing.
+"""
 
 import hashlib
 import os
+import secrets
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from fewsight.classifier.draft import Draft
 from fewsight.classifier.file import fingerprint, gallery_from, gallery_groups, without_labels
-from fewsight.classifier.fitting import with_choices
-from fewsight.classifier.gallery import Gallery, SupportPhoto
-from fewsight.classifier.header import Choices
+from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.header import ClassifierConfig
 from fewsight.classifier.labels import StoredLabel
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.fitting import with_choices
+from fewsight.classifier.photos import SupportPhoto
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.errors import Conflict, NotFound
 from fewsight.core.files import cache_folder
 from fewsight.core.formats import FileFormat, grouped, ungrouped
 from fewsight.core.settings import Settings
@@ -21,7 +33,7 @@ from fewsight.data.pixel_rule import PixelRule
 class Earlier(Settings):
     """What a classifier was before an edit, apart from its tensors."""
 
-    choices: Choices
+    choices: ClassifierConfig
     pixel_rule: PixelRule
     embedded_backbones: list[bool]
     photos: list[tuple[str, StoredLabel, str]]
@@ -42,7 +54,7 @@ class Change:
     lost_negatives: Gallery
 
     @classmethod
-    def between(cls, old: Draft, new: Draft, description: str) -> Self:
+    def between(cls, old: TrainingData, new: TrainingData, description: str) -> Self:
         lost, remaining = old.gallery, {entry.id for entry in new.gallery.entries}
         # An edit may also take something from every photo, as when a large classifier stops keeping regions.
         if lost.tensors.keys() <= new.gallery.tensors.keys() and (new.choices.thumbnails or not lost.thumbnails):
@@ -60,12 +72,12 @@ class Change:
         )
         return cls(description, earlier, lost, old.negatives.without({entry.id for entry in new.negatives.entries}))
 
-    def reversal(self, draft: Draft) -> tuple[Draft, Self]:
+    def reversal(self, draft: TrainingData) -> tuple[TrainingData, Self]:
         """The draft without this change, and the change that takes that back."""
         reverted = self.revert(draft)
         return reverted, self.between(draft, reverted, self.description)
 
-    def revert(self, draft: Draft) -> Draft:
+    def revert(self, draft: TrainingData) -> TrainingData:
         earlier, lost_ids = self.earlier, {entry.id for entry in self.lost.entries}
         entries = [SupportPhoto(*photo) for photo in earlier.photos]
         remaining = draft.gallery.rebuilt([entry for entry in entries if entry.id not in lost_ids])
@@ -133,3 +145,91 @@ def forget_change(path: Path) -> None:
 
 def _record_of(path: Path) -> Path:
     return cache_folder() / "undo" / f"{hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]}.safetensors"
+
+
+def follow_classes(ids: Mapping[Any, str], old: TrainingData | None, new: TrainingData) -> dict[Any, str]:
+    """The id of each label, once ``old`` has become ``new``. A removed class keeps its id, in case that is undone.
+
+    A class counts as renamed if its label has gone and a new label has exactly its photos. That needs no record of
+    the edit, and so it also holds for an undo and for what another program did.
+    """
+    followed, classes = dict(ids), new.all_classes
+    before = set(old.all_classes if old else ())
+    if old and (gone := before.difference(classes)):
+        arrivals = _by_photos(new, set(classes) - before)
+        for photos, labels in _by_photos(old, gone).items():
+            if len(labels) == len(arrivals[photos]) == 1:
+                followed[arrivals[photos][0]] = followed.pop(labels[0])
+    return followed | {label: secrets.token_hex(6) for label in classes if label not in followed}
+
+
+def _by_photos(draft: TrainingData, labels: set[Any]) -> defaultdict[frozenset[str], list[Any]]:
+    photos, classes = defaultdict(set), defaultdict(list)
+    for entry in draft.gallery.entries:
+        photos[entry.label].add(entry.id)
+    for label in labels:
+        classes[frozenset(photos[label])].append(label)
+    return classes
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """The changes that can be undone and redone, each with the latest last. ``end`` says why no earlier one can."""
+
+    done: tuple[Change, ...] = ()
+    undone: tuple[Change, ...] = ()
+    end: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """It never changes, so any thread may read it. ``class_ids`` are by label."""
+
+    classifier: TrainingData
+    class_ids: Mapping[Any, str]
+    history: History
+    revision: int = 0
+
+    @classmethod
+    def first(cls, classifier: TrainingData) -> Self:
+        history = History(end="Changes from before fewsight was last started cannot be undone.")
+        return cls(classifier, follow_classes({}, None, classifier), history)
+
+    def followed_by(self, classifier: TrainingData, history: History) -> Self:
+        class_ids = follow_classes(self.class_ids, self.classifier, classifier)
+        return replace(self, classifier=classifier, class_ids=class_ids, history=history, revision=self.revision + 1)
+
+    @property
+    def fitted(self) -> FittedModel:
+        if not isinstance(self.classifier, FittedModel):
+            one_class = self.classifier.choices.one_class
+            lack = "it needs at least two good photos" if one_class else "at least two classes need a photo each"
+            raise Conflict(f"There is no classifier yet: {lack}.")
+        return self.classifier
+
+    def label_of(self, class_id: str) -> Any:
+        if class_id in self._labels:
+            return self._labels[class_id]
+        for label, known in self.class_ids.items():
+            if known == class_id:
+                raise NotFound(f"The class {label!r} has been removed.")
+        raise NotFound("That class is not known: it has been removed, or fewsight has been started again since.")
+
+    def require_revision(self, revision: int | None, verb: str) -> None:
+        """Refuse a caller who last saw another ``revision``, and so would undo or redo what they have not seen."""
+        if revision is None or revision == self.revision:
+            return
+        if revision > self.revision:
+            cause = "fewsight has been started again since you last saw the classifier"
+        else:
+            cause = "the classifier has changed since you last saw it"
+        raise Conflict(f"Nothing was {verb}, because {cause}. {'' if self.history.done else self.history.end}".strip())
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The classes' labels as text."""
+        return frozenset(map(str, self.classifier.all_classes))
+
+    @cached_property
+    def _labels(self) -> dict[str, Any]:
+        return {self.class_ids[label]: label for label in self.classifier.all_classes}

@@ -7,10 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator
 
-from fewsight.classifier.errors import NotFound
-from fewsight.classifier.inputs import column_values
-from fewsight.core.errors import FewsightError, suggest
-from fewsight.data.text import same_spelling, text_key
+from fewsight.classifier.photos import column_values
+from fewsight.core.errors import FewsightError, NotFound, suggest
+from fewsight.data.names import same_spelling, text_key
 
 
 @dataclass(frozen=True)

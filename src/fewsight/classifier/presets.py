@@ -1,12 +1,18 @@
-"""The pretrained backbones that fewsight recommends, and which of them a classifier gets."""
+"""Defaults that both the command's help and the library need, the former without importing torch.
+
+The pretrained backbones that fewsight recommends, and which of them a classifier gets.
+"""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fewsight.core.defaults import DEFAULT_BACKBONE
 from fewsight.core.errors import UsageError, suggest
+
+DEFAULT_BACKBONE = "hf:facebook/dinov2-small"
+MAX_LOSS = 2.0  # points of accuracy that an export in 8 bits may be expected to cost
+
 
 TEXT_BACKBONE = "hf:google/siglip2-base-patch16-224"
 PRESETS = {

@@ -9,14 +9,13 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from fewsight.classifier.cache import stored
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.experts import Expert
-from fewsight.classifier.inputs import Photo
-from fewsight.classifier.panel import Embeddings, embed
+from fewsight.classifier.multiclass.ensemble import Embeddings, Member, embed
+from fewsight.classifier.photos import Photo
+from fewsight.classifier.training_data import TrainingData
 
 
 class RecallingEmbedder:
-    def __init__(self, draft: Draft, experts: list[Expert]) -> None:
+    def __init__(self, draft: TrainingData, experts: list[Member]) -> None:
         self.draft, self.experts = draft, experts
 
     def __call__(self, photos: Sequence[Photo], squares: Sequence[Tensor]) -> Embeddings:

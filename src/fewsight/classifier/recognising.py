@@ -3,21 +3,20 @@
 import torch
 from torch import Tensor
 
-from fewsight.classifier.experts.base import POOLED
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.gallery import SIGNATURE, SupportPhoto
-from fewsight.classifier.inputs import Photo
-from fewsight.classifier.intake import make_id, make_signature
-from fewsight.classifier.likeness import DUPLICATE_COSINE, same_signature
-from fewsight.ops.vectors import unit
+from fewsight.classifier.embedding import make_id, make_signature
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.members import POOLED
+from fewsight.classifier.photos import SIGNATURE, Photo, SupportPhoto
+from fewsight.classifier.similarity import DUPLICATE_COSINE, same_signature
+from fewsight.methods.ops.vectors import unit
 
 _CANDIDATES = 4
 
 
-class Recogniser:
+class DuplicateLookup:
     """Finds the labelled photo or the negative that a photo is; of the former also a rescaled or saved-again copy."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: FittedModel) -> None:
         galleries = [gallery for gallery in (fitted.gallery, fitted.negatives) if gallery.entries]
         vectors = [gallery.tensors[POOLED][:, fitted.view].float() for gallery in galleries]
         self.fitted, self.known = fitted, unit(torch.cat(vectors)) if vectors else None

@@ -2,26 +2,25 @@
 
 import torch
 
-from fewsight.classifier.calibration import Mix
-from fewsight.classifier.experts import Expert
-from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.likeness import familiarity, rejection_threshold
-from fewsight.classifier.panel import ask_experts
-from fewsight.heads import State
-from fewsight.ops.vectors import unit
+from fewsight.classifier.multiclass.calibration import Weighting
+from fewsight.classifier.multiclass.ensemble import Member, score_members
+from fewsight.classifier.multiclass.members import POOLED
+from fewsight.classifier.similarity import familiarity, rejection_threshold
+from fewsight.methods import State
+from fewsight.methods.ops.vectors import unit
 
 KEPT = 0.4
 """The labelled photos' own share of the result. It protects a class that the heap lacks, which draws in others'."""
 _ROUNDS = 6
-_LEAST_SHARPNESS = 15  # the weight of a cosine when photos are shared out; with less, the means run together
+_MIN_SHARPNESS = 15  # the weight of a cosine when photos are shared out; with less, the means run together
 _STRANGER_RATE = 0.05
 
 
 def self_train(
-    experts: list[Expert],
+    experts: list[Member],
     states: dict[str, State],
-    mix: Mix,
+    mix: Weighting,
     gallery: Gallery,
     familiarities: torch.Tensor,
     unlabelled: Gallery,
@@ -41,9 +40,9 @@ def self_train(
     queries = {key: value[:, mix.view] for key, value in photos.items()}
     weights = {e: weight for e, weight in zip(experts, mix.weights.tolist(), strict=True) if e.reads in photos}
     learners = [expert for expert, weight in weights.items() if expert.learns_from_unlabelled and weight]
-    sharpened = torch.tensor(list(weights.values())) * max(1, _LEAST_SHARPNESS / sum(weights[e] for e in learners))
+    sharpened = torch.tensor(list(weights.values())) * max(1, _MIN_SHARPNESS / sum(weights[e] for e in learners))
     adapted = states
     for kept in [0.0] * (_ROUNDS - 1) + [KEPT]:
-        shares = (ask_experts(list(weights), adapted, queries, len(shots)) @ sharpened).softmax(1)
+        shares = (score_members(list(weights), adapted, queries, len(shots)) @ sharpened).softmax(1)
         adapted = states | {e.name: e.adapt(states[e.name], shots, photos[e.reads], shares, kept) for e in learners}
     return adapted

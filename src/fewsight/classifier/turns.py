@@ -8,19 +8,19 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from fewsight.classifier.experts.base import POOLED
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.header import Choices
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.multiclass.members import POOLED
 from fewsight.core.errors import UsageError
-from fewsight.ops.vectors import unit
-from fewsight.runtime.progress import log
+from fewsight.core.progress import log
+from fewsight.methods.ops.vectors import unit
 
 TURNS = ("mirror", "half turn", "quarter turn")
-MOST_TURNED = 1000  # more photos show the variety themselves
-_LEAST_RECOGNISED_SHARE = 0.8
+MAX_TURNED = 1000  # more photos show the variety themselves
+_MIN_RECOGNISED_SHARE = 0.8
 
 
-def check_turns(choices: Choices) -> None:
+def check_turns(choices: ClassifierConfig) -> None:
     if choices.turns and (choices.head != "auto" or choices.one_class):
         raise UsageError("Only the head 'auto', with two or more classes, can learn from mirrored and turned copies.")
 
@@ -30,7 +30,7 @@ def turned(key: str) -> str:
 
 
 def has_turns(photos: Mapping[str, Tensor]) -> bool:
-    return turned(POOLED) in photos and len(photos[POOLED]) <= MOST_TURNED
+    return turned(POOLED) in photos and len(photos[POOLED]) <= MAX_TURNED
 
 
 def turn(squares: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ def harmless_turns(photos: Mapping[str, Tensor], labels: Tensor, rows: Tensor) -
     recognised = (labels[cosines.argmax(2)] == labels[:, None]).float()
     counts = torch.bincount(labels)[:, None]
     by_class = recognised.new_zeros(len(counts), len(TURNS)).index_add_(0, labels, recognised) / counts
-    return (by_class > 0.5) & (recognised.mean(0) >= _LEAST_RECOGNISED_SHARE)
+    return (by_class > 0.5) & (recognised.mean(0) >= _MIN_RECOGNISED_SHARE)
 
 
 def with_turns(support: Tensor, copies: Tensor, harmless: Tensor) -> Tensor:

@@ -10,28 +10,17 @@ import sys
 import typer
 
 from fewsight.cli import (
-    check,
-    compare,
     compare_backbones,
-    demo,
+    deploy,
     evaluate,
     experiment,
-    explain,
-    export,
     fit,
-    import_weights,
-    inspect,
     listing,
     predict,
-    prepare,
     report,
-    serve,
     sort,
-    suggest,
-    sweep,
     test,
     train,
-    update,
 )
 from fewsight.core.errors import FewsightError
 from fewsight.core.version import __version__
@@ -42,21 +31,21 @@ app.command("compare-backbones")(compare_backbones.compare_backbones)
 app.command("predict")(predict.predict)
 app.command("test")(test.test)
 app.command("sort")(sort.sort)
-app.command("suggest")(suggest.suggest)
-app.command("update")(update.update)
-app.command("inspect")(inspect.inspect)
-app.command("explain")(explain.explain)
-app.command("export")(export.export)
-app.command("serve")(serve.serve)
-app.command("demo")(demo.demo)
-app.command("prepare")(prepare.prepare)
+app.command("suggest")(sort.suggest)
+app.command("update")(fit.update)
+app.command("inspect")(fit.inspect)
+app.command("explain")(predict.explain)
+app.command("export")(deploy.export)
+app.command("serve")(deploy.serve)
+app.command("demo")(train.demo)
+app.command("prepare")(train.prepare)
 app.command("train")(train.train)
 app.command("evaluate")(evaluate.evaluate)
-app.command("compare")(compare.compare)
-app.command("sweep")(sweep.sweep)
+app.command("compare")(evaluate.compare)
+app.command("sweep")(experiment.sweep)
 app.command("experiment")(experiment.experiment)
-app.command("import-weights")(import_weights.import_weights)
-app.command("check")(check.check)
+app.command("import-weights")(train.import_weights)
+app.command("check")(train.check)
 app.command("report")(report.report)
 app.command("list")(listing.list_things)
 

@@ -10,8 +10,8 @@ from fewsight.cli.options import Device, Json, LabelColumn, PathColumn, Precisio
 from fewsight.core.errors import FewsightError, counted, printable, some
 
 if TYPE_CHECKING:
-    from fewsight.classifier.fitted import Fitted
-    from fewsight.classifier.inputs import Photo
+    from fewsight.classifier.model import FittedModel
+    from fewsight.classifier.photos import Photo
 
 _TIMED_PHOTOS = 16
 
@@ -31,18 +31,18 @@ def compare_backbones(
     candidates = {name: choose_backbones([], name) for name in preset or ([] if backbone else PRESETS)}
     candidates |= {name: (name,) for name in backbone or []}
 
-    from fewsight.classifier.editor import fit_classifier
+    from fewsight.classifier.classifier import fit_classifier
     from fewsight.classifier.edits import AddPhotos
-    from fewsight.classifier.header import Choices
-    from fewsight.classifier.inputs import labelled_photos
-    from fewsight.runtime.device import Runtime
-    from fewsight.runtime.progress import log
+    from fewsight.classifier.header import ClassifierConfig
+    from fewsight.classifier.photos import labelled_photos
+    from fewsight.core.device import Runtime
+    from fewsight.core.progress import log
 
     runtime, rows = Runtime.choose(device, precision), list[dict[str, Any]]()
     added = AddPhotos(*labelled_photos(photos, label_column, path_column), skip_unreadable)
     for name, backbones in candidates.items():
         log.info(printable(f"Trying {name}."))
-        fitted = fit_classifier(backbones, Choices(thumbnails=False), added, runtime)
+        fitted = fit_classifier(backbones, ClassifierConfig(thumbnails=False), added, runtime)
         if not fitted.calibrated:
             raise FewsightError(f"{photos}: no class has two different photos, so there is none to test on.")
         rows.append({"name": name, "backbones": backbones} | _figures(fitted, list(added.photos[:_TIMED_PHOTOS])))
@@ -50,7 +50,7 @@ def compare_backbones(
     print(json.dumps(rows) if as_json else _table(rows))
 
 
-def _figures(fitted: "Fitted", photos: "list[Photo]") -> dict[str, Any]:
+def _figures(fitted: "FittedModel", photos: "list[Photo]") -> dict[str, Any]:
     started = time.perf_counter()
     list(fitted.classify(photos, fitted.choices.rejection_rate))
     speed = {"photos_per_second": len(photos) / (time.perf_counter() - started)}

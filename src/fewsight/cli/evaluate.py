@@ -1,4 +1,5 @@
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,8 @@ from typer import Argument, Option
 from fewsight.cli import options, tables
 from fewsight.cli.options import Data, Device, Json, LabelColumn, PathColumn, Plugins, Precision, Report
 from fewsight.cli.report import check_if_asked, write_if_asked
+from fewsight.cli.tables import Format
+from fewsight.core.errors import UsageError
 
 
 def evaluate(
@@ -40,17 +43,17 @@ def evaluate(
     plugins: Plugins = None,
 ) -> None:
     """Measure a model's accuracy, with its 95% interval. By default at 1 shot; all-way, at 1 to 16."""
-    from fewsight.comparing.curve import Curve
-    from fewsight.comparing.result import check_folder
-    from fewsight.config.recipes import parse_overrides
+    from fewsight.core import ranks
+    from fewsight.core.recipe_files import parse_overrides
+    from fewsight.evaluation.comparison import check_folder
+    from fewsight.evaluation.curve import Curve
     from fewsight.evaluation.evaluate import evaluate_at_shots
-    from fewsight.evaluation.plan import Request
-    from fewsight.runtime import ranks
+    from fewsight.evaluation.plan import EpisodeRequest
 
     check_if_asked(report, *filter(None, [save_episodes, replay]))
     if out is not None:
         check_folder(out)
-    request = Request(
+    request = EpisodeRequest(
         protocol=protocol,
         split=split,
         ways=ways,
@@ -76,3 +79,112 @@ def evaluate(
             curve.write_report(report)
     if out is not None:
         curve.save(out)
+
+
+def compare(
+    models: Annotated[
+        list[str],
+        Argument(help="Two or more, as for evaluate. NAME=MODEL names a row; MODEL::METHOD puts another head on one."),
+    ],
+    data: tables.DataSets,
+    head: Annotated[str | None, Option(help="The method for pretrained backbones that name none.")] = None,
+    against_first: Annotated[
+        bool, Option("--against-first", help="Compare each with the first, not every pair.")
+    ] = False,
+    label_column: options.LabelColumn = None,
+    path_column: options.PathColumn = None,
+    protocol: options.Protocol = "episodes",
+    split: options.Split = "test",
+    ways: options.ProtocolWays = None,
+    shots: tables.ShotCounts = None,
+    queries: options.ProtocolQueries = None,
+    episodes: options.ProtocolEpisodes = None,
+    seed: options.EpisodeSeed = 0,
+    imbalance: options.Imbalance = None,
+    save_episodes: options.SaveEpisodes = None,
+    replay: options.Replay = None,
+    form: tables.FormatOption = Format.markdown,
+    as_json: Json = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write every format, and a plot.")] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Test models on the same episodes, with paired differences. By default at 1 shot; all-way, at 1 to 16."""
+    from fewsight.core import ranks
+    from fewsight.evaluation.compare import compare_at_shots
+    from fewsight.evaluation.comparison import Comparison, check_folder
+    from fewsight.evaluation.curve import save_curve_plot
+    from fewsight.evaluation.plan import EpisodeRequest
+    from fewsight.training.experiments.experiment import result_path
+    from fewsight.training.experiments.plan import data_name
+
+    if out is not None:
+        check_folder(out)
+    request = EpisodeRequest(
+        protocol=protocol,
+        split=split,
+        ways=ways,
+        shots=tables.shot_counts(shots) if shots else None,
+        queries=queries,
+        episodes=episodes,
+        seed=seed,
+        imbalance=imbalance,
+        save_episodes=save_episodes,
+        replay=replay,
+    )
+
+    def run(root: Path) -> list[Comparison]:
+        rest = (head, against_first, device, precision, label_column, path_column)
+        return compare_at_shots(_named(models), root, request, *rest)
+
+    if len(data) == 1 and not request.is_curve:
+        (result,) = run(data[0])
+        if ranks.rank():
+            return
+        _show(result, result.as_dict() if as_json else None, result.cautions, form)
+        if out is not None:
+            result.save(out)
+        return
+
+    if save_episodes or replay:
+        raise UsageError("A list of episodes is of one data set. Give --data once.")
+    names = [data_name(root, label_column, path_column) for root in data]
+    tables.require_distinct(names)
+    results = [(name, result) for name, root in zip(names, data, strict=True) for result in run(root)]
+    if ranks.rank():
+        return
+    first, *others = (result.table(name) for name, result in results)
+    table = first.join(*others)
+    _show(table, [result.as_dict() for _, result in results] if as_json else None, table.notes, form)
+    if out is not None:
+        table.save(out / "comparison")
+        if request.is_curve:
+            save_curve_plot(table, out / "curve")
+        for name, result in results:
+            size = "variable" if protocol == "variable" else f"{result.entries[0].runs[0].shots}-shot"
+            result.save(result_path(out, name, size))
+
+
+def _named(words: list[str]) -> list[str] | dict[str, list[str]]:
+    """The models by their rows' names, if any has one. A name that is repeated gathers a row's seeds."""
+    rows: dict[str, list[str]] = {}
+    for word in words:
+        name, _, model = word.partition("=")
+        if not (name and model) or Path(word.partition("::")[0]).exists():  # a path may hold an equals sign
+            name = model = word
+        rows.setdefault(name, []).append(model)
+    return words if rows.keys() == set(words) else rows
+
+
+def _show(table: tables.Tabular, content: object | None, cautions: Sequence[str], form: Format) -> None:
+    """Print the ``content`` as JSON if there is any, and otherwise the table."""
+    from fewsight.core.progress import log
+
+    if content is not None:
+        print(json.dumps(content))
+        return
+    if form is Format.csv:  # which has no place for them
+        for caution in cautions:
+            log.warning(caution)
+    tables.print_table(table, form)

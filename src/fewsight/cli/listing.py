@@ -52,7 +52,7 @@ def _methods() -> list[Row]:
     from dataclasses import asdict
 
     from fewsight.core.features import FeatureShape
-    from fewsight.heads import HEADS
+    from fewsight.methods import HEADS
 
     rows = [
         _registered(name, head) | asdict(head(FeatureShape(64, 5, 5), head.Settings()).traits)
@@ -65,16 +65,16 @@ def _methods() -> list[Row]:
 
 
 def _backbones() -> list[Row]:
-    from fewsight.backbones import BACKBONES
     from fewsight.classifier.presets import recommended_backbones
+    from fewsight.models.backbones import BACKBONES
 
     pretrained = [row | {"description": _PRETRAINED.format(**row), "settings": {}} for row in recommended_backbones()]
     return [_registered(name, backbone) for name, backbone in sorted(BACKBONES.complete().items())] + pretrained
 
 
 def _recipes() -> list[Row]:
-    from fewsight.config.recipes import built_in_recipes, read_recipe
-    from fewsight.model.network import complete_recipe
+    from fewsight.core.recipe_files import built_in_recipes, read_recipe
+    from fewsight.models.network import complete_recipe
 
     return [
         {"name": name} | read_recipe(name, {}, complete_recipe).model_dump(mode="json") for name in built_in_recipes()
@@ -91,8 +91,7 @@ def _datasets() -> list[Row]:
 
 
 def _models() -> list[Row]:
-    from fewsight.model.card import MODEL_FORMAT
-    from fewsight.model.shipped import shipped_models
+    from fewsight.models.card import MODEL_FORMAT, shipped_models
 
     cards = {name: MODEL_FORMAT.read_header(path) for name, path in shipped_models().items()}
     return [
@@ -104,7 +103,7 @@ def _models() -> list[Row]:
 
 
 def _experiments() -> list[Row]:
-    from fewsight.experiments.definition import definitions
+    from fewsight.training.experiments.definition import definitions
 
     return [each.model_dump(mode="json") | {"description": each.title} for each in definitions().values()]
 

@@ -1,14 +1,21 @@
-"""Options that several commands take."""
+"""Options that several commands take.
 
+Printing one row for each photo: as a table to read, as CSV, or as JSON Lines.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fewsight.core.errors import UsageError
+from fewsight.core.errors import UsageError, printable
 
 if TYPE_CHECKING:
-    from fewsight.config.checking import Model
+    from fewsight.core.settings import Model
 
 Data = Annotated[
     Path,
@@ -37,7 +44,7 @@ Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", h
 
 
 def _load_plugins(names: list[str] | None) -> list[str] | None:
-    from fewsight.core.plugins import load_plugin
+    from fewsight.core.registry import load_plugin
 
     for name in names or []:
         load_plugin(name)
@@ -85,9 +92,41 @@ RejectionRate = Annotated[float | None, Option(help=f"{REJECTION_HELP} [default:
 
 def check_options(schema: "type[Model]", **options: object) -> "Model":
     """Options as typed settings; a bad one is a wrong call, named as it is spelt on the command line."""
-    from fewsight.config.checking import SettingError, check
+    from fewsight.core.settings import SettingError, check
 
     try:
         return check(schema, options)
     except SettingError as error:
         raise UsageError(f"--{str(error).replace('_', '-', error.key.count('_'))}") from None
+
+
+Row = dict[str, Any]
+
+_WIDEST_COLUMN = 60
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    jsonl = "jsonl"
+
+
+FormatOption = Annotated[Format, Option("--format", help="How to print the rows.")]
+
+
+def row_printer(
+    output: Format, columns: Sequence[str], heading: str, line: Callable[[Row], str]
+) -> Callable[[Row], object]:
+    """Print the heading, and give the function that prints a row. CSV has the ``columns``, and a table the lines."""
+    from fewsight.core.csv_output import sheet_writer
+
+    if output is Format.jsonl:
+        return lambda row: print(json.dumps(row))
+    if output is Format.csv:
+        return sheet_writer(sys.stdout, columns)
+    print(heading)
+    return lambda row: print(printable(line(row)))
+
+
+def column_width(heading: str, cells: Iterable[Any]) -> int:
+    return min(_WIDEST_COLUMN, max(len(str(cell)) for cell in (heading, *cells)))

@@ -4,12 +4,26 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Exit, Option
 
-from fewsight.cli.options import Cache, Device, Paths, Plugins, Precision, RejectionRate, check_options
-from fewsight.cli.rows import Format, FormatOption, Row, column_width, row_printer
-from fewsight.core.errors import UsageError, counted
+from fewsight.cli.options import (
+    Cache,
+    Classifier,
+    Device,
+    Format,
+    FormatOption,
+    Paths,
+    Plugins,
+    Precision,
+    RejectionRate,
+    Row,
+    check_options,
+    column_width,
+    row_printer,
+)
+from fewsight.core.errors import FewsightError, UsageError, counted, printable
 
 if TYPE_CHECKING:
-    from fewsight.classifier.inputs import Photo
+    from fewsight.classifier.explain.explanation import Explanation
+    from fewsight.classifier.photos import Photo
     from fewsight.classifier.prediction import Prediction
     from fewsight.data.images import ImageError
 
@@ -36,15 +50,15 @@ def predict(
     plugins: Plugins = None,
 ) -> None:
     """Classify photos. An unreadable one is reported, the rest go on, and the exit status is 1."""
-    from fewsight.classifier.inputs import loose_photos
+    from fewsight.classifier.export.exported import is_exported
+    from fewsight.classifier.photos import loose_photos
+    from fewsight.core.progress import log
     from fewsight.data.images import ImageError
-    from fewsight.export.exported import is_exported
-    from fewsight.runtime.progress import log
 
     if rejection_rate is not None:
-        from fewsight.classifier.header import Choices
+        from fewsight.classifier.header import ClassifierConfig
 
-        check_options(Choices, rejection_rate=rejection_rate)
+        check_options(ClassifierConfig, rejection_rate=rejection_rate)
     photos = loose_photos(paths)
     classes, calibrated, one_class, has_novelty, outcomes = (
         _from_onnx(classifier, photos, rejection_rate, device, precision)
@@ -74,7 +88,7 @@ def _from_classifier(
     path: Path, photos: list["Photo"], rejection_rate: float | None, device: str, precision: str, cache: bool
 ) -> _Answering:
     from fewsight.classifier.file import read_classifier
-    from fewsight.runtime.device import Runtime
+    from fewsight.core.device import Runtime
 
     fitted = read_classifier(path, Runtime.choose(device, precision))
     rate = fitted.choices.rejection_rate if rejection_rate is None else rejection_rate
@@ -85,7 +99,7 @@ def _from_classifier(
 def _from_onnx(
     path: Path, photos: list["Photo"], rejection_rate: float | None, device: str, precision: str
 ) -> _Answering:
-    from fewsight.export.exported import ExportedClassifier
+    from fewsight.classifier.export.exported import ExportedClassifier
 
     if device not in ("auto", "cpu") or precision not in ("auto", "float32"):
         raise UsageError(f"{path}: an ONNX file runs on the CPU, in the precision that it was exported in.")
@@ -127,3 +141,61 @@ def _printer(
     heading = f"{'path':{left}}  {'label':{middle}}  {'novelty' if one_class else 'probability':>11}"
     write = row_printer(output, [*_COLUMNS, *(["novelty"] if one_class else runners_up)], heading, line)
     return (lambda row: write(flat(row))) if output is Format.csv else write
+
+
+_MAX_PHOTOS = 500  # a page with more is too large for a browser
+
+
+def explain(
+    classifier: Classifier,
+    paths: Paths,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the page, the heat maps and the JSON go.")],
+    label: Annotated[str | None, Option(help="Explain this class, and not the best one.")] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Show why: each photo's top classes, the labelled photos that decided it, and a heat map."""
+    from fewsight.classifier.explain.explain import explain_photo
+    from fewsight.classifier.explain.report import PAGE, write_explanations
+    from fewsight.classifier.file import read_classifier
+    from fewsight.classifier.labels import Typed, find_class
+    from fewsight.classifier.photos import loose_photos
+    from fewsight.core.device import Runtime
+    from fewsight.core.html import check_page_destination
+    from fewsight.core.progress import log
+    from fewsight.data.images import ImageError
+
+    photos, failures = loose_photos(paths), []
+    if len(photos) > _MAX_PHOTOS:
+        raise FewsightError(f"There are {len(photos):,} photos, over the limit of {_MAX_PHOTOS} for one page.")
+    check_page_destination(out / PAGE)
+    fitted = read_classifier(classifier, Runtime.choose(device, precision))
+    asked = None if label is None else find_class(Typed(label), fitted.classes)
+
+    def outcomes() -> "Iterator[Explanation | ImageError]":
+        for photo in photos:
+            try:
+                found = explain_photo(fitted, photo, asked)
+            except ImageError as error:
+                log.warning(printable(str(error)))
+                failures.append(error)
+                yield error
+            else:
+                print(printable(_line(found, was_asked=asked is not None)))
+                yield found
+
+    write_explanations(out, outcomes(), fitted.calibrated, fitted.choices.one_class)
+    print(f"Open {out / PAGE}")
+    if failures:
+        raise Exit(1)
+
+
+def _line(found: "Explanation", was_asked: bool) -> str:
+    parts = [found.name, str(found.label), f"{found.novelty:.3f}" if found.one_class else f"{found.probability:.1%}"]
+    if found.unknown:
+        parts.append("unknown")
+    if was_asked and not found.one_class:
+        best = found.top[0]
+        parts.append(f"(the class that you asked for; the best class is {best.label}, at {best.probability:.1%})")
+    return "  ".join(parts)

@@ -19,7 +19,7 @@ def check_if_asked(page: Path | None, *other_outputs: Path) -> None:
     """Before the long work."""
     if page:
         from fewsight.core.errors import UsageError
-        from fewsight.report.pages import check_page_destination
+        from fewsight.core.html import check_page_destination
 
         if page.resolve() in [path.resolve() for path in other_outputs]:
             raise UsageError(f"{page}: --report needs a file of its own.")
@@ -28,8 +28,8 @@ def check_if_asked(page: Path | None, *other_outputs: Path) -> None:
 
 def write_if_asked(subject: "Evaluation | Path", page: Path | None) -> None:
     if page:
-        from fewsight.report.subjects import write_report
-        from fewsight.runtime.progress import log
+        from fewsight.core.progress import log
+        from fewsight.reports import write_report
 
         write_report(subject, page)
         log.info(f"Wrote {page}")

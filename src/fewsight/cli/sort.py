@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,20 +9,25 @@ from fewsight.cli.options import (
     Cache,
     Classifier,
     Device,
+    Format,
+    FormatOption,
     Json,
     Paths,
     Plugins,
     Precision,
     RejectionRate,
+    Row,
     check_options,
+    column_width,
+    row_printer,
 )
-from fewsight.core.errors import UsageError, counted, printable
-from fewsight.data.sorted_folder import LIST, UNKNOWN, UNSURE
+from fewsight.core.errors import FewsightError, UsageError, counted, printable
+from fewsight.data.names import LIST, UNKNOWN, UNSURE
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from fewsight.heap.sorting import Sorting
+    from fewsight.classifier.sorting.sort import Sorting
 
 _FOLDERS_SHOWN = 20
 
@@ -48,18 +54,18 @@ def sort(
         raise UsageError("Choose one of --link and --symlink.")
 
     from fewsight.classifier.file import read_classifier
-    from fewsight.classifier.fitting import with_choices
-    from fewsight.classifier.header import Choices
-    from fewsight.heap.placing import Link
-    from fewsight.heap.sorting import check_request, sort_heap
-    from fewsight.runtime.device import Runtime
-    from fewsight.runtime.progress import log
+    from fewsight.classifier.header import ClassifierConfig
+    from fewsight.classifier.multiclass.fitting import with_choices
+    from fewsight.classifier.sorting.placing import Link
+    from fewsight.classifier.sorting.sort import check_request, sort_photos
+    from fewsight.core.device import Runtime
+    from fewsight.core.progress import log
 
     kind: Link | None = "hard" if link else "symbolic" if symlink else None
-    check_options(Choices, rejection_rate=rejection_rate or 0)
+    check_options(ClassifierConfig, rejection_rate=rejection_rate or 0)
     check_request(paths, target_accuracy, kind)
     fitted = with_choices(read_classifier(classifier, Runtime.choose(device, precision)), rejection_rate)
-    sorting = sort_heap(fitted, paths, out, target_accuracy, link=kind, dry_run=dry_run, cache=cache)
+    sorting = sort_photos(fitted, paths, out, target_accuracy, link=kind, dry_run=dry_run, cache=cache)
     if as_json:
         print(json.dumps(_as_dict(sorting), indent=2))
     else:
@@ -106,3 +112,59 @@ def _lines(sorting: "Sorting", out: Path, target: float | None, dry_run: bool) -
     else:
         there = f", and {total - sorting.placed:,} already there" if sorting.placed < total else ""
         yield f"{counted(sorting.placed, 'file')} placed{there}. {out / LIST} lists them."
+
+
+_COLUMNS = ["path", "label", "guess", "probability", "reason"]
+
+
+def suggest(
+    classifier: Classifier,
+    paths: Paths,
+    count: Annotated[int, Option(min=1, help="How many photos to suggest.")] = 20,
+    output: FormatOption = Format.table,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Also write the list as a new sheet, to fill in for update.")
+    ] = None,
+    cache: Cache = True,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """List the photos that are most worth labelling next. Fill in the CSV's labels, and give it to update."""
+    if out and out.suffix.lower() != ".csv":
+        raise UsageError(f"--out {out}: the list is written as CSV, so give it a name that ends in .csv.")
+    if out and out.exists():
+        raise FewsightError(f"{out}: this exists and may hold your labels, so it is left alone. Name a new file.")
+
+    from fewsight.classifier.file import read_classifier
+    from fewsight.classifier.photos import unlabelled_photos
+    from fewsight.classifier.suggest import suggest_photos
+    from fewsight.core.csv_output import write_sheet
+    from fewsight.core.device import Runtime
+    from fewsight.core.files import require_writable
+    from fewsight.core.progress import log
+
+    if out:
+        require_writable(out)
+    photos = unlabelled_photos(paths)
+    fitted = read_classifier(classifier, Runtime.choose(device, precision))
+    chosen, unreadable = suggest_photos(fitted, photos, count, cache)
+    left, middle = column_width("path", (each.path for each in chosen)), column_width("guess", fitted.classes)
+
+    def line(row: Row) -> str:
+        return f"{row['path']:{left}}  {row['guess']!s:{middle}}  {row['probability']:11.1%}  {row['reason']}"
+
+    # With whole paths, update finds the photos wherever the list is saved.
+    rows = [{"path": "", "label": None} | asdict(each) | {"path": str(Path(each.path).absolute())} for each in chosen]
+    write = row_printer(output, _COLUMNS, f"{'path':{left}}  {'guess':{middle}}  probability  reason", line)
+    for row in map(asdict, chosen) if output is Format.table else rows:
+        write(row)
+    if out:
+        write_sheet(out, _COLUMNS, rows)
+        log.info(f"Fill in the labels in {out}, and then run: fewsight update {classifier} {out}")
+    if len(chosen) < count:
+        log.info(f"The heap has only {counted(len(chosen), 'photo')} that the classifier could learn from.")
+    for error in unreadable:
+        log.warning(printable(f"Passed over {error}"))
+    if unreadable:
+        raise Exit(1)

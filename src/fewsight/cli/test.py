@@ -47,16 +47,16 @@ def test(
     if min_accuracy is not None and not (min_accuracy == 0 or 1 <= min_accuracy <= 100):
         raise UsageError(f"--min-accuracy {min_accuracy:g}: expected a percent from 1 to 100, such as 90.")
 
-    from fewsight.assessment.assess import assess, photos_to_test
+    from fewsight.classifier.assess import assess, photos_to_test
+    from fewsight.classifier.assessment_report import summarise_assessment
     from fewsight.classifier.file import read_classifier
-    from fewsight.classifier.fitting import with_choices
-    from fewsight.classifier.header import Choices
+    from fewsight.classifier.header import ClassifierConfig
     from fewsight.classifier.labels import Typed
-    from fewsight.report.assessment import summarise_assessment
-    from fewsight.runtime.device import Runtime
-    from fewsight.runtime.progress import log
+    from fewsight.classifier.multiclass.fitting import with_choices
+    from fewsight.core.device import Runtime
+    from fewsight.core.progress import log
 
-    check_options(Choices, rejection_rate=rejection_rate or 0)
+    check_options(ClassifierConfig, rejection_rate=rejection_rate or 0)
     check_if_asked(report, classifier)
     fitted = with_choices(read_classifier(classifier, Runtime.choose(device, precision)), rejection_rate)
     found, labels = photos_to_test(fitted, photos, label_column, path_column)
@@ -64,7 +64,7 @@ def test(
     result = assess(fitted, found, labels, good=good_labels, skip_unreadable=True, cache=cache)
     print(json.dumps(result.model_dump(), indent=2) if as_json else summarise_assessment(result))
     if report:
-        from fewsight.report.assessment_page import write_assessment_report
+        from fewsight.classifier.assessment_report import write_assessment_report
 
         write_assessment_report(report, result, fitted, found)
         log.info(f"Wrote {report}")

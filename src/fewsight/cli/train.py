@@ -1,10 +1,40 @@
+import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from fewsight.cli.options import Assignments, Data, Device, LabelColumn, PathColumn, Plugins, Precision, Report
+from fewsight.cli.options import Assignments, Data, Device, Json, LabelColumn, PathColumn, Plugins, Precision, Report
 from fewsight.cli.report import check_if_asked, write_if_asked
+
+
+def prepare(
+    benchmark: Annotated[str, Argument(help="A name from `fewsight list datasets`.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the train, val and test splits.")],
+    source: Annotated[
+        Path | None, Argument(help="An archive, a file or a folder. Without it, the official download.")
+    ] = None,
+    crop: Annotated[bool | None, Option(help="CUB: crop to the birds. By default, as the split's authors do.")] = None,
+    rotations: Annotated[bool | None, Option(help="Omniglot: make each quarter turn a class, as is usual.")] = None,
+    bgr: Annotated[bool, Option("--bgr", help="The source's .npz arrays are blue, green, red.")] = False,
+    mirror: Annotated[str | None, Option(metavar="URL", help="Download the official files from this folder.")] = None,
+) -> None:
+    """Lay out a standard benchmark, and check it against the standard's counts."""
+    from fewsight.data.preparing.prepare import prepare
+
+    made = prepare(benchmark, source, out=out, crop=crop, rotations=rotations, bgr=bgr, mirror=mirror)
+    details = [made.benchmark, made.mark or "complete"]
+    if made.cropped:
+        details.append("cropped")
+    if made.rotations:
+        details.append("each class also in three turns")
+    print(f"{out}: {', '.join(details)}.")
+    for split, classes in made.classes.items():
+        print(f"  {split}: {classes:,} classes, {made.images[split]:,} images")
+    if made.differences:
+        print(f"Results on it are not comparable with published ones: {'; '.join(made.differences)}.")
+    print(made.credit)
 
 
 def train(
@@ -24,11 +54,11 @@ def train(
     plugins: Plugins = None,
 ) -> None:
     """Train a model from a recipe."""
-    from fewsight.config.recipes import parse_overrides
+    from fewsight.core.recipe_files import parse_overrides
 
     overrides = parse_overrides(assignments or [])
 
-    from fewsight.runtime import ranks
+    from fewsight.core import ranks
     from fewsight.training.train import train
 
     check_if_asked(report, out)
@@ -53,3 +83,58 @@ def train(
     if run.total_steps > run.steps:
         print(f"With the runs that it started from, that makes {run.total_steps} steps in {run.total_seconds:.0f} s.")
     write_if_asked(run.folder, report)
+
+
+def import_weights(
+    checkpoint: Annotated[Path, Argument(help="A file that torch.save wrote, with a ResNet-12 or Conv-4 in it.")],
+    library: Annotated[str, Option(help="The code that trained it: rfs, feat, libfewshot or easyfsl.")],
+    out: Annotated[Path, Option(metavar="FILE.safetensors", help="The new model file.")],
+    prefix: Annotated[str | None, Option(help="What the backbone's keys start with, if there are several.")] = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Turn another few-shot library's checkpoint into a model."""
+    from fewsight.core.recipe_files import parse_overrides
+    from fewsight.models.importing import import_weights
+
+    imported = import_weights(
+        checkpoint, out, library=library, prefix=prefix, overrides=parse_overrides(assignments or [])
+    )
+    if as_json:
+        print(json.dumps(asdict(imported) | {"file": str(imported.file)}))
+    else:
+        network, size = imported.backbone["name"], imported.data["image_size"]
+        print(f"{imported.file}: {network} for images of {size} px. Its training classes are unknown.")
+
+
+def check(
+    name: Annotated[str, Argument(help="A method or a backbone, built in or registered by a plugin.")],
+    backbone: Annotated[bool, Option("--backbone", help="Check the backbone, if a method has the same name.")] = False,
+    assignments: Assignments = None,
+    plugins: Plugins = None,
+) -> None:
+    """Run the contract suite on a method or a backbone, such as your own."""
+    from fewsight.core.recipe_files import parse_overrides
+    from fewsight.methods import HEADS
+    from fewsight.models.backbone_checks import BACKBONE_PROMISES, check_backbone
+    from fewsight.models.backbones import BACKBONES
+    from fewsight.models.head_checks import PROMISES, check_head
+
+    overrides = parse_overrides(assignments or [])
+    if backbone or (name not in HEADS.complete() and name in BACKBONES):
+        check_backbone(name, overrides)
+        print(f"The backbone '{name}' keeps all {len(BACKBONE_PROMISES)} promises.")
+    else:
+        check_head(name, overrides)
+        print(f"The method '{name}' keeps all {len(PROMISES)} promises.")
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where the page and result.json go.")] = Path("fewsight-demo"),
+) -> None:
+    """Train MLCN and QPN on printed letters, and test them on handwritten digits. No download."""
+    from fewsight.training.demo import PAGE, run_demo
+
+    for name, result in run_demo(out).items():
+        print(f"{name:6}  {result}")
+    print(f"Open {out / PAGE}")

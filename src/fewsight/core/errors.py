@@ -1,4 +1,7 @@
-"""The errors that users see, and help with wording them."""
+"""The errors that users see, and help with wording them.
+
+Why an edit was refused, for callers that answer each cause differently.
+"""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -58,3 +61,15 @@ def counted(number: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a file's name cannot steer the terminal."""
     return "".join(ascii(letter)[1:-1] if category(letter) in ("Cc", "Cs") else letter for letter in text)
+
+
+class NotFound(FewsightError):
+    """The classifier has no such class or photo."""
+
+
+class Conflict(FewsightError):
+    """The request does not suit the classifier as it is now, such as a name that is taken."""
+
+
+class NotSaved(FewsightError):
+    """The classifier's file could not be written, so the edit was not made."""

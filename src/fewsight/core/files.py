@@ -1,5 +1,6 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -69,3 +70,8 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
 def cache_folder() -> Path:
     """Where fewsight keeps what it can make again."""
     return Path(os.environ.get("FEWSIGHT_CACHE") or user_cache_path("fewsight"))
+
+
+def short_digest(content: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

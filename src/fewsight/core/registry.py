@@ -1,11 +1,93 @@
-"""Classes by name. Recipes and saved models refer to code only through a registry."""
+"""A user's own methods and backbones. Only the user names code to load: a saved model or a recipe never does.
 
+Classes by name. Recipes and saved models refer to code only through a registry.
+"""
+
+import hashlib
+import inspect
 import logging
+import sys
+import traceback
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType
 from typing import Generic, TypeVar
 
-from fewsight.core.errors import UsageError, suggest
-from fewsight.core.plugins import is_built_in, load_installed_plugins, plugin_digests
+from fewsight.core.errors import FewsightError, UsageError, suggest
+
+ENTRY_POINTS = "fewsight.plugins"
+_FILE_MODULE = "fewsight_plugin_"  # starts the made-up name of a module that was loaded from a file
+_LIBRARIES = {"fewsight", "torch", "builtins", "abc", "typing"}
+
+
+def load_plugin(name: str) -> None:
+    """A Python file, or the name of a module."""
+    if not name.endswith(".py"):
+        _reporting(name, lambda: import_module(name))
+    elif Path(name).is_file():
+        _load_file(Path(name).resolve())
+    else:
+        raise UsageError(f"--plugin {name}: there is no such file.")
+
+
+@cache
+def load_installed_plugins() -> None:
+    from importlib.metadata import entry_points  # slow to import
+
+    for entry in entry_points(group=ENTRY_POINTS):
+        _reporting(entry.value, entry.load)
+
+
+def is_built_in(defined: type) -> bool:
+    return defined.__module__.partition(".")[0] == "fewsight"
+
+
+def plugin_digests(defined: type) -> dict[str, str]:
+    """The SHA-256 digest of each file of the user's that defines a class or one of its bases.
+
+    A file goes by its name if it was run or loaded as a file, and otherwise by its module's name. A class from a
+    notebook has no file, so it goes by its own name, with a digest of its methods.
+    """
+    digests = {}
+    for cls in defined.__mro__:
+        if cls.__module__.partition(".")[0] in _LIBRARIES:
+            continue
+        file = Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
+        if file.is_file():
+            name = file.name if cls.__module__.startswith((_FILE_MODULE, "__main__")) else cls.__module__
+            digests[name] = hashlib.sha256(file.read_bytes()).hexdigest()
+        else:
+            methods = [inspect.unwrap(member) for member in vars(cls).values() if inspect.isfunction(member)]
+            digests[cls.__name__] = hashlib.sha256(repr([_meaning(m.__code__) for m in methods]).encode()).hexdigest()
+    return digests
+
+
+def _meaning(code: CodeType) -> list[object]:
+    """What a function does, without its cell's name or line numbers, which change whenever the cell is run."""
+    constants = [_meaning(value) if isinstance(value, CodeType) else value for value in code.co_consts]
+    return [code.co_code, code.co_names, [sorted(c, key=repr) if isinstance(c, frozenset) else c for c in constants]]
+
+
+@cache
+def _load_file(path: Path) -> None:
+    spec = spec_from_file_location(f"{_FILE_MODULE}{len(sys.modules)}", path)
+    assert spec and spec.loader
+    loader, sys.modules[spec.name] = spec.loader, module_from_spec(spec)
+    sys.path.append(str(path.parent))  # for the modules beside it
+    _reporting(str(path), lambda: loader.exec_module(sys.modules[spec.name]))
+
+
+def _reporting(name: str, load: Callable[[], object]) -> None:
+    try:
+        load()
+    except Exception as error:  # the user's code may fail in any way
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name]
+        place = f"{name}, line {lines[-1]}" if lines else name
+        raise FewsightError(f"{place}: the plugin cannot be loaded: {type(error).__name__}: {error}") from error
+
 
 Registered = TypeVar("Registered", bound=type)
 

@@ -16,13 +16,13 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import IO
 
 from fewsight.core.errors import FewsightError, counted, printable, some
-from fewsight.runtime.progress import log
+from fewsight.core.progress import log
 
 ARCHIVE_NAME = re.compile(r"([^.].*?)\.(zip|tgz|tar(\.(gz|bz2|xz))?)", re.I)
 ARCHIVE_FAULTS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, RuntimeError)
-MOST_FILES = 500_000
-MOST_BYTES = 20 * 10**9
-MOST_GROWTH = 100  # times the archive's own size, which images do not come near
+MAX_FILES = 500_000
+MAX_BYTES = 20 * 10**9
+MAX_GROWTH = 100  # times the archive's own size, which images do not come near
 _ALWAYS_ALLOWED_BYTES = 200 * 10**6
 _SPARE_BYTES = 10**8
 
@@ -46,7 +46,7 @@ def unpacked(archive: Path) -> Path:
     """A temporary folder with the archive's files, which lasts until the process ends."""
     key = (archive, stamp_of(archive))
     if key not in _UNPACKED:
-        _UNPACKED[key] = _unpack_whole(archive, temporary_folder(), MOST_FILES, MOST_BYTES)
+        _UNPACKED[key] = _unpack_whole(archive, temporary_folder(), MAX_FILES, MAX_BYTES)
     return _UNPACKED[key]
 
 
@@ -130,7 +130,7 @@ def _unpack_whole(archive: Path, parent: Path, most_files: int, most_bytes: int)
 
 
 def _limited(archive: Path, most_files: int, most_bytes: int) -> Iterator[Member]:
-    most = min(most_bytes, max(_ALWAYS_ALLOWED_BYTES, MOST_GROWTH * archive.stat().st_size))
+    most = min(most_bytes, max(_ALWAYS_ALLOWED_BYTES, MAX_GROWTH * archive.stat().st_size))
     total = 0
     for count, member in enumerate(members_of(archive), start=1):
         total += member[1]

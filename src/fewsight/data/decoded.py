@@ -13,21 +13,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewsight.config.schema import Preprocessing
+from fewsight.core import ranks
+from fewsight.core.device import send
+from fewsight.core.files import short_digest
+from fewsight.core.memory import cached_array, room_on
+from fewsight.core.recipe import Preprocessing
 from fewsight.data.decoding import decode_here, decode_in_workers
 from fewsight.data.folders import ClassFiles
 from fewsight.data.images import ImageError
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
-from fewsight.runtime import ranks
-from fewsight.runtime.cache import cached_array, short_digest
-from fewsight.runtime.device import send
-from fewsight.runtime.memory import room_on
 
 _CACHE_VERSION = 3  # raise it when decoding changes
 _WORTH_CACHING_IMAGES = 8000
 _WORTH_CACHING_BYTES = 2**24
-_MOST_BYTES_UNCACHED = 2**28
-_MOST_BYTES_RESIDENT = 2**29
+_MAX_BYTES_UNCACHED = 2**28
+_MAX_BYTES_RESIDENT = 2**29
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class ImageSet(ClassSet):
         if self.on_device is not None:
             return self.on_device[send(index, self.on_device.device)]
         images, mapping = torch.from_numpy(self.pixels[index.numpy()]), self.pixels.base
-        if self.pixels.nbytes > _MOST_BYTES_RESIDENT and isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise"):
+        if self.pixels.nbytes > _MAX_BYTES_RESIDENT and isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise"):
             mapping.madvise(mmap.MADV_DONTNEED)  # the pages stay in the system's cache, and stop counting as ours
         return images
 
@@ -99,7 +99,7 @@ def _decode_or_recall(classes: ClassFiles, preprocessing: Preprocessing, rule: P
     shape = (len(paths), side, side, 3)
     stamps, size = _stamps(paths)
     few = len(paths) < _WORTH_CACHING_IMAGES and size < _WORTH_CACHING_BYTES
-    if few and len(paths) * side * side * 3 < _MOST_BYTES_UNCACHED:
+    if few and len(paths) * side * side * 3 < _MAX_BYTES_UNCACHED:
         out = io.BytesIO()
         content = decode_here(paths, preprocessing, rule, out)
         return np.frombuffer(out.getbuffer(), np.uint8).reshape(shape), content

@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from fewsight.config.schema import Preprocessing
 from fewsight.core.errors import FewsightError, counted
+from fewsight.core.progress import log, track
+from fewsight.core.recipe import Preprocessing
 from fewsight.data.images import ImageError, all_readable, decode_image, to_square
 from fewsight.data.pixel_rule import PixelRule
-from fewsight.runtime.progress import log, track
 
 _IMAGES_PER_JOB = 8000
 _BYTES_PER_JOB = 2**27
@@ -25,7 +25,7 @@ _ERRORS_SHOWN = 20
 _REMARKS_SHOWN = 5
 
 
-class Outcome(NamedTuple):
+class DecodedFile(NamedTuple):
     """A file's digest and the remarks on it. A file that cannot be read has no digest, and the cause as its remark."""
 
     digest: str
@@ -47,7 +47,7 @@ def decode_in_workers(
 ) -> bytes:
     """As ``decode_here``, for files of ``size`` bytes in all."""
 
-    def run(rows: range) -> list[Outcome]:
+    def run(rows: range) -> list[DecodedFile]:
         names = list(map(str, paths[rows.start : rows.stop]))
         job = [str(out), rows.start, preprocessing.model_dump(), rule.model_dump(), names]
         # -P: a file in the current folder must not stand in for a module.
@@ -55,7 +55,7 @@ def decode_in_workers(
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
             raise FewsightError(f"Decoding stopped between {paths[rows[0]]} and {paths[rows[-1]]}: {cause}.")
-        return [Outcome(*outcome) for outcome in json.loads(done.stdout)]
+        return [DecodedFile(*outcome) for outcome in json.loads(done.stdout)]
 
     count = workers * (max(len(paths) // _IMAGES_PER_JOB, size // _BYTES_PER_JOB) // workers + 1)
     jobs = [range(len(paths) * number // count, len(paths) * (number + 1) // count) for number in range(count)]
@@ -67,7 +67,9 @@ def decode_in_workers(
     return _digest(paths, outcomes)
 
 
-def _decode(paths: Sequence[Path], preprocessing: Preprocessing, rule: PixelRule, out: BinaryIO) -> Iterator[Outcome]:
+def _decode(
+    paths: Sequence[Path], preprocessing: Preprocessing, rule: PixelRule, out: BinaryIO
+) -> Iterator[DecodedFile]:
     for path in paths:
         square = bytes(3 * preprocessing.decoded_size**2)
         try:
@@ -76,16 +78,16 @@ def _decode(paths: Sequence[Path], preprocessing: Preprocessing, rule: PixelRule
             square = to_square(decoded.picture, preprocessing).tobytes()
             # Where the rule made the picture, the file's bytes alone do not say what the network sees.
             digest = hashlib.sha256(content + rule.model_dump_json().encode() if decoded.by_rule else content)
-            outcome = Outcome(digest.hexdigest(), decoded.remarks)
+            outcome = DecodedFile(digest.hexdigest(), decoded.remarks)
         except OSError as error:
-            outcome = Outcome("", [f"cannot be read: {error.strerror}"])
+            outcome = DecodedFile("", [f"cannot be read: {error.strerror}"])
         except ImageError as error:
-            outcome = Outcome("", [error.cause])
+            outcome = DecodedFile("", [error.cause])
         out.write(square)
         yield outcome
 
 
-def _digest(paths: Sequence[Path], outcomes: list[Outcome]) -> bytes:
+def _digest(paths: Sequence[Path], outcomes: list[DecodedFile]) -> bytes:
     """A digest of all the files. It stops if any is unreadable, and passes the remarks on."""
     paired = list(zip(paths, outcomes, strict=True))
     digests = all_readable(

@@ -12,7 +12,7 @@ from fewsight.core.formats import FileFormat
 from fewsight.core.settings import Settings
 from fewsight.data.episodes import EMPTY, Episodes, ProtocolName, looked_up, padded
 from fewsight.data.folders import ClassFiles
-from fewsight.data.text import text_key
+from fewsight.data.names import text_key
 
 Position = Annotated[int, Field(ge=0, lt=2**31)]
 

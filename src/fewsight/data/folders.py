@@ -8,11 +8,11 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from fewsight.core.errors import FewsightError, counted, some
+from fewsight.core.progress import log
 from fewsight.data.image_files import IMAGE_SUFFIXES
 from fewsight.data.images import fit_rule
+from fewsight.data.names import same_spelling
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
-from fewsight.data.text import same_spelling
-from fewsight.runtime.progress import log
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 _IMAGES_SURVEYED = 300

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fewsight.core.errors import FewsightError, UsageError, some, suggest
 from fewsight.data.folders import is_image
-from fewsight.data.split_names import split_named
+from fewsight.data.names import split_named
 from fewsight.data.tables import (
     JSON_SUFFIXES,
     SEVERAL,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fewsight.core.errors import FewsightError, UsageError
+from fewsight.core.progress import log
 from fewsight.data import live
 from fewsight.data.archives import is_archive, stamp_of, unpacked
 from fewsight.data.folders import ClassFiles, Folder, LabelledFile, is_image
@@ -16,9 +17,7 @@ from fewsight.data.label_files import ChosenColumns, LabelFile
 from fewsight.data.layouts import WHOLE, LayoutReader, Parts, by_split
 from fewsight.data.listed import Listing
 from fewsight.data.locating import Locator
-from fewsight.data.split_names import SPLITS, split_named
-from fewsight.data.text import text_key
-from fewsight.runtime.progress import log
+from fewsight.data.names import SPLITS, split_named, text_key
 
 DataLike = Any
 """A path, a torch or Hugging Face data set, a mapping from splits to those, or a ``LabelledData``."""

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from fewsight.core.errors import FewsightError, UsageError, counted, some
+from fewsight.core.progress import log
 from fewsight.data.folders import ClassFiles, Folder, LabelledFile, classes_in, is_image, say_passed_over
 from fewsight.data.label_files import ChosenColumns
 from fewsight.data.listed import has_label_file, listings_in, merged, tables_in
-from fewsight.data.split_names import SPLITS, split_named
-from fewsight.data.text import text_key
-from fewsight.runtime.progress import log
+from fewsight.data.names import SPLITS, split_named, text_key
 
 WHOLE = "all"
 Parts = dict[str, Callable[[], ClassFiles]]

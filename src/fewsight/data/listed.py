@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fewsight.core.errors import FewsightError, UsageError, counted, some
+from fewsight.core.progress import log
 from fewsight.data.folders import Folder, LabelledFile, is_image, say_passed_over
 from fewsight.data.label_files import ChosenColumns, LabelFile
 from fewsight.data.locating import Locator
-from fewsight.data.split_names import split_named
+from fewsight.data.names import split_named, text_key
 from fewsight.data.tables import JSON_SUFFIXES, NoHeader, plain_heading
-from fewsight.data.text import text_key
-from fewsight.runtime.progress import log
 
 _TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 _TOOLS_NAMES = ("metadata", "_classes", "_annotations")  # Hugging Face's and Roboflow's, which outrank any folders
-_MOST_TABLES = 20  # a folder with more has one for each photo, and those are no label files
+_MAX_TABLES = 20  # a folder with more has one for each photo, and those are no label files
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Listing:
 def tables_in(folder: Folder) -> list[Path]:
     """The files that may be label files. Notes on one photo, named after it, are not."""
     tables = [path for path in folder.files if path.suffix.lower() in _TABLE_SUFFIXES]
-    if not tables or len(tables) > _MOST_TABLES:
+    if not tables or len(tables) > _MAX_TABLES:
         return []
     photos = {name for path in folder.files if is_image(path) for name in (path.stem, path.name)}
     return [path for path in tables if path.stem not in photos and "submission" not in path.stem.lower()]

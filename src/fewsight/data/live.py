@@ -19,14 +19,14 @@ import numpy as np
 from PIL import Image
 
 from fewsight.core.errors import FewsightError, UsageError, counted, some, suggest
+from fewsight.core.progress import log, track
 from fewsight.data.archives import temporary_folder
 from fewsight.data.folders import ClassFiles, LabelledFile
 from fewsight.data.images import ImageError, as_pixels, unwrapped
 from fewsight.data.label_files import LABEL_COLUMNS, PATH_COLUMNS, ChosenColumns
+from fewsight.data.names import text_key
 from fewsight.data.pixel_rule import original_levels
 from fewsight.data.tables import plain_heading
-from fewsight.data.text import text_key
-from fewsight.runtime.progress import log, track
 
 _IMAGE_KEYS = ("image", "img", "pixelvalues", *PATH_COLUMNS)
 _LABEL_KEYS = (*LABEL_COLUMNS, "labels", "finelabel", "target")

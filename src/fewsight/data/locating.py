@@ -11,8 +11,7 @@ from urllib.parse import unquote
 from fewsight.core.errors import FewsightError, some
 from fewsight.data.archives import is_archive, unpacked
 from fewsight.data.folders import Folder
-from fewsight.data.split_names import split_named
-from fewsight.data.text import text_key
+from fewsight.data.names import split_named, text_key
 
 PathParts = tuple[str, ...]
 

@@ -10,13 +10,13 @@ from fewsight.core.settings import Settings
 
 Range = tuple[float, float]
 
-FEWEST_LEVELS = 16  # of 255: a picture with less contrast than this is nearly blank
+MIN_LEVELS = 16  # of 255: a picture with less contrast than this is nearly blank
 _FULL_SCALES = (1, 255, 65535)
 _OVERSHOOT = 0.02  # of the full scale: resampling leaves floats a little outside it
 _EIGHT_BIT_STEPS = (257, 256, 1 / 255)  # what programs multiply 8-bit levels by
 _NO_DATA = (0, 65535, -32768, 32767, -9999)  # what cameras and maps put where they measured nothing
 _NEARLY_WHITE = 224
-_LEAST_INK = 0.05  # the share of a drawing that must show against white
+_MIN_INK = 0.05  # the share of a drawing that must show against white
 
 
 class PixelRule(Settings):
@@ -41,7 +41,7 @@ class PixelRule(Settings):
         window = min(low for low, _ in ranges), max(high for _, high in ranges)
         scale = _full_scale(*window)
         # In 16 bits, a quarter of the scale is all that a sensor of 14 bits fills.
-        enough = 1 / 4 if scale == 65535 else FEWEST_LEVELS / 255
+        enough = 1 / 4 if scale == 65535 else MIN_LEVELS / 255
         photographs = (
             scale is not None
             and all(_full_scale(*each) == scale for each in ranges)
@@ -57,7 +57,7 @@ class PixelRule(Settings):
             return np.zeros(values.shape, np.uint8), "it holds no finite value, so it is black"
         low, high = found
         scale, remark = _full_scale(low, high), None
-        if self.window is None and scale and (high == low or high - low >= scale * FEWEST_LEVELS / 255):
+        if self.window is None and scale and (high == low or high - low >= scale * MIN_LEVELS / 255):
             return _rounded(255 * _position(values, (0, scale))), None
         window = self.window or ((0, scale) if scale else found)
         if self.window is None:
@@ -75,12 +75,12 @@ class PixelRule(Settings):
         if self.version == 1:
             return "white"
         ink = alpha.sum(where=colour.min(2) < _NEARLY_WHITE)
-        return "black" if ink < _LEAST_INK * alpha.sum() else "white"
+        return "black" if ink < _MIN_INK * alpha.sum() else "white"
 
     def opacity(self, alpha: np.ndarray) -> np.ndarray:
         """uint8 [H, W]. A channel that would hide everything was left unfilled, or holds a mask of 0 and 1."""
         top = int(alpha.max())
-        if self.version == 1 or top >= FEWEST_LEVELS:
+        if self.version == 1 or top >= MIN_LEVELS:
             return alpha
         return alpha * np.uint8(255 // top) if top else np.full_like(alpha, 255)
 

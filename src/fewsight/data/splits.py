@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fewsight.config.schema import Data
 from fewsight.core.errors import FewsightError, UsageError, suggest
+from fewsight.core.recipe import Data
 from fewsight.data import layouts
 from fewsight.data.folders import ClassFiles, Folder
 from fewsight.data.labelled import DataLike, open_data
-from fewsight.data.split_names import SPLITS
-from fewsight.data.text import text_key
+from fewsight.data.names import SPLITS, text_key
 
 _USUAL_WAYS = 5
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from fewsight.core.errors import FewsightError
 from fewsight.data.folders import is_image
-from fewsight.data.text import text_key
+from fewsight.data.names import text_key
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SEVERAL = "\0"  # joins the items of a JSON list into one cell
 _SEPARATORS = ",;\t|"
-_MOST_TITLE_ROWS = 20
-_MOST_BYTES = 100 * 10**6
+_MAX_TITLE_ROWS = 20
+_MAX_BYTES = 100 * 10**6
 
 Columns = dict[str, tuple[str, ...]]
 """Each column's name, and the headings that may stand for it."""
@@ -79,7 +79,7 @@ def read_csv(
     lines = io.StringIO(_text(file, place)).readlines()
     try:
         for test in tests:
-            for skipped in range(min(len(lines), _MOST_TITLE_ROWS)):
+            for skipped in range(min(len(lines), _MAX_TITLE_ROWS)):
                 under = next((line for line in lines[skipped + 1 : 99] if line.strip(_SEPARATORS + " \n")), "")
                 for separator in _SEPARATORS:
                     if test(_cells(lines[skipped], separator), _cells(under, separator)):
@@ -128,8 +128,8 @@ def plain_heading(heading: str) -> str:
 
 def _text(file: Path, place: str) -> str:
     try:
-        if file.stat().st_size > _MOST_BYTES:
-            raise FewsightError(f"{place}: the file is over the limit of {_MOST_BYTES // 10**6} MB for a table.")
+        if file.stat().st_size > _MAX_BYTES:
+            raise FewsightError(f"{place}: the file is over the limit of {_MAX_BYTES // 10**6} MB for a table.")
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise FewsightError(f"{place}: this is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.") from None

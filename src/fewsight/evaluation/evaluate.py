@@ -1,18 +1,32 @@
-"""A model's accuracy on labelled images."""
+"""A model's accuracy on labelled images.
 
+A method's accuracy on features that were made elsewhere.
+"""
+
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fewsight.core.errors import UsageError, counted, some
+import numpy as np
+import torch
+
+from fewsight.core import ranks
+from fewsight.core.device import Runtime
+from fewsight.core.errors import FewsightError, UsageError, counted, some
+from fewsight.core.features import Features, FeatureShape
+from fewsight.core.progress import log
+from fewsight.core.recipe import Part
+from fewsight.data.decoded import ClassSet
 from fewsight.data.labelled import DataLike, open_data
 from fewsight.data.splits import evaluation_classes
-from fewsight.evaluation.plan import Request
-from fewsight.evaluation.result import Evaluation
-from fewsight.evaluation.subject import Model, Subject
-from fewsight.runtime import ranks
-from fewsight.runtime.device import Runtime
-from fewsight.runtime.progress import log
+from fewsight.evaluation.evaluated_model import EvaluatedModel, Model
+from fewsight.evaluation.plan import EpisodeRequest
+from fewsight.evaluation.protocol import Protocol
+from fewsight.evaluation.result import Evaluation, summarise
+from fewsight.evaluation.runner import score_episodes
+from fewsight.models.network import build_head, head_part, require_no_names, require_ways
+from fewsight.models.weights import warn_of_borrowed_head
 
 
 def evaluate(
@@ -74,7 +88,7 @@ def evaluate(
         print(result.accuracy, result.ci95, result.marks)
         ```
     """
-    request = Request(
+    request = EpisodeRequest(
         protocol=protocol,
         split=split,
         ways=ways,
@@ -101,7 +115,7 @@ def one_count(shots: int | None, protocol: str) -> list[int] | None:
 def evaluate_at_shots(
     model: Model,
     data: DataLike,
-    request: Request,
+    request: EpisodeRequest,
     head: str | None,
     overrides: Mapping[str, Any] | None,
     device: str,
@@ -112,11 +126,11 @@ def evaluate_at_shots(
     """``evaluate`` at each of the ``request``'s numbers of shots."""
     ranks.init_process_group()
     runtime = Runtime.choose(device, precision)
-    subject = ranks.on_every_rank(lambda: Subject(model, head, overrides))
+    subject = ranks.on_every_rank(lambda: EvaluatedModel(model, head, overrides))
     source = ranks.on_every_rank(lambda: open_data(data, label_column, path_column))
     classes = ranks.on_every_rank(lambda: evaluation_classes(source, request.split, subject.recorded))
     plan = ranks.on_every_rank(lambda: request.plan(source, classes))
-    subject.learner.require_ways(plan.ways)
+    subject.predictor.require_ways(plan.ways)
     plan.save(request.save_episodes)
     if seen := subject.seen(plan.classes):
         log.warning(
@@ -124,3 +138,78 @@ def evaluate_at_shots(
             f"({some(seen)}), so this is not a test on unseen classes."
         )
     return subject.test(plan, runtime)
+
+
+@torch.no_grad()
+def evaluate_features(
+    features: Any,
+    labels: Any,
+    *,
+    head: str = "protonet",
+    ways: int = 5,
+    shots: int = 1,
+    queries: int = 15,
+    episodes: int = 2000,
+    seed: int = 0,
+    imbalance: float | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    device: str = "auto",
+) -> Evaluation:
+    """Measure a method's accuracy on features that were made elsewhere.
+
+    The options that are not described here are those of ``evaluate``.
+
+    Args:
+        features: Vectors ``[n, C]`` or maps ``[n, C, H, W]``, as an array or a tensor.
+        labels: The class of each of the n rows.
+        head: A method that needs neither training nor the images themselves.
+
+    Returns:
+        The accuracy and its interval.
+
+    Example:
+        ```python
+        result = fewsight.evaluate_features(np.load("vectors.npy"), np.load("labels.npy"), head="tim", shots=5)
+        ```
+    """
+    protocol, target = Protocol(ways, shots, queries, episodes, seed, imbalance), Runtime.choose(device).device
+    values, labels = torch.as_tensor(features).float().cpu(), np.asarray(labels)
+    if values.dim() not in (2, 4) or labels.shape != values.shape[:1] or not values.numel():
+        raise FewsightError(
+            f"Expected features [n, C] or [n, C, H, W] and n labels, not {list(values.shape)} and {list(labels.shape)}."
+        )
+    classes, numbers, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(classes) < ways:
+        raise FewsightError(f"{ways} ways need {ways} classes, but the labels give {len(classes)}.")
+    if counts.min() < shots + queries:
+        short = some(map(str, classes[counts < shots + queries]))
+        raise FewsightError(f"Each class needs {shots + queries} rows, and these have fewer: {short}.")
+    if (np.diff(numbers) < 0).any():
+        values = values[np.argsort(numbers, kind="stable")]
+    grid = (values if values.dim() == 4 else values[..., None, None]).to(target)
+    with torch.random.fork_rng([]):
+        method = build_head(head_part(Part(name=head), overrides), FeatureShape(*grid.shape[1:])).eval().to(target)
+    if method.traits.needs_training or method.traits.reads_pixels:
+        raise FewsightError(f"The head '{head}' needs trained weights or the images themselves. Use evaluate().")
+    require_no_names(method, head, "a table of features")
+    require_ways(method, head, ways)
+    warn_of_borrowed_head("The network behind these features", head, method)
+    rows = ClassSet(list(map(str, classes)), counts, f"{zlib.crc32(values.contiguous().numpy().data):08x}")
+    drawn = protocol.draw(counts)
+    embeddings = method.embed(Features(grid.mean((2, 3)) if values.dim() == 4 else grid[..., 0, 0], grid))
+    answers = score_episodes(method, embeddings, rows.labels, drawn, target)
+    return summarise(
+        answers,
+        drawn,
+        protocol,
+        rows,
+        model="features",
+        method=head,
+        data="features",
+        split="all",
+        precision="float32",
+        transductive=method.traits.transductive,
+        pretrained=False,
+        seen_classes=[],
+        worst_episodes=[],
+    )

@@ -14,17 +14,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from fewsight.backbones.encoder import Encoder
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
-from fewsight.core.files import cache_folder, write_bytes
+from fewsight.core.files import cache_folder, short_digest, write_bytes
+from fewsight.core.memory import drop_the_oldest
 from fewsight.core.version import __version__
-from fewsight.heads import Head
-from fewsight.model.encoders import Source
-from fewsight.runtime.cache import drop_the_oldest, short_digest
+from fewsight.methods import Head
+from fewsight.models.encoder import Encoder
+from fewsight.models.loading import LoadedBackbone
 
-_MOST_BYTES = 2**33
-_MOST_BYTES_OF_MAPS = 2**31  # for one test; past it, only the pooled vectors are kept
+_MAX_BYTES = 2**33
+_MAX_BYTES_OF_MAPS = 2**31  # for one test; past it, only the pooled vectors are kept
 
 Parts = dict[str, Tensor]
 
@@ -42,8 +42,8 @@ class CachingEncoder(Encoder):
         """Prepare for a test on so many ``images``. Unless it ``needs_maps``, they are given as NaN."""
         self.needs_maps, size = needs_maps, 2 * 4 * images * prod(self.shape)
         # Counted, because a head may embed several altered copies of each image.
-        self._maps_to_keep = images if size <= _MOST_BYTES_OF_MAPS else 0
-        drop_the_oldest((cache_folder() / "features").glob("*/*"), _MOST_BYTES - size * bool(self._maps_to_keep))
+        self._maps_to_keep = images if size <= _MAX_BYTES_OF_MAPS else 0
+        drop_the_oldest((cache_folder() / "features").glob("*/*"), _MAX_BYTES - size * bool(self._maps_to_keep))
 
     def folded(self) -> Encoder:
         folded = super().folded()
@@ -84,7 +84,7 @@ class CachingEncoder(Encoder):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _CachingSource(Source):
+class _CachingBackbone(LoadedBackbone):
     """Loads the text tower only for a text that it has never met."""
 
     text_identity: str
@@ -99,7 +99,7 @@ class _CachingSource(Source):
         return torch.stack([found[text]["pooled"] for text in texts])
 
 
-def with_cached_features(source: Source) -> Source:
+def with_cached_features(source: LoadedBackbone) -> LoadedBackbone:
     """The networks that fewsight trains are quick enough without, and come back as they are."""
     if source.card:
         return source
@@ -108,7 +108,7 @@ def with_cached_features(source: Source) -> Source:
     # A local model's ``files`` leave its text tower out.
     changed = [file.stat().st_mtime_ns for file in sorted(source.text_folder.iterdir())] if source.text_folder else []
     parts: dict[str, Any] = vars(source) | {"encoder": CachingEncoder(source.encoder, identity).eval()}
-    return _CachingSource(**parts, text_identity=short_digest([identity, changed]))
+    return _CachingBackbone(**parts, text_identity=short_digest([identity, changed]))
 
 
 def reads_maps(head: Head, features: Features) -> bool:

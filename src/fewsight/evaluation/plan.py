@@ -9,14 +9,13 @@ from typing import NamedTuple, get_args
 import numpy as np
 import torch
 
+from fewsight.core import ranks
 from fewsight.core.errors import UsageError, suggest
 from fewsight.data.episode_file import EPISODES_FORMAT, check_episodes_destination, listed_episodes, write_episodes
 from fewsight.data.episodes import VARIABLE, Episodes, ProtocolName, draw_variable
 from fewsight.data.folders import ClassFiles
 from fewsight.data.labelled import LabelledData
-from fewsight.evaluation.all_way import all_images, draw_curve, warn_if_made_for_all_way
-from fewsight.evaluation.protocol import MOST_IMAGE_DRAWS, Protocol
-from fewsight.runtime import ranks
+from fewsight.evaluation.protocol import MAX_IMAGE_DRAWS, Protocol, all_images, draw_curve, warn_if_made_for_all_way
 
 _USUAL_EPISODES = {"episodes": 2000, "all-way": 5, "variable": 600}
 _USUAL_WAYS, _USUAL_QUERIES = 5, 15
@@ -33,7 +32,7 @@ class Test(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvaluationPlan:
     """A test for each number of shots. Their episodes hold the numbers of the images of ``classes``."""
 
     source: LabelledData
@@ -51,7 +50,7 @@ class Plan:
         """Whether the seed, and not the data's own splits, chose the images that are tested."""
         return self.tests[0].protocol.protocol == "all-way" and not self.source.splits
 
-    def narrowed(self) -> "Plan":
+    def narrowed(self) -> "EvaluationPlan":
         """Without the images that no episode uses, which may be most of a training set."""
         used = torch.cat([test.episodes.images for test in self.tests]).unique()
         kept = torch.zeros(len(self.classes.paths), dtype=torch.bool).index_fill(0, used, True)
@@ -73,7 +72,7 @@ class Plan:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class EpisodeRequest:
     """The options of ``evaluate`` that choose its episodes. What is not given is left to the protocol."""
 
     protocol: str = "episodes"
@@ -96,7 +95,7 @@ class Request:
         if self.is_curve and (self.save_episodes or self.replay):
             raise UsageError("A list of episodes is of one number of shots. Give --shots one value.")
         self._fixed_sizes()  # which checks the numbers
-        most = MOST_IMAGE_DRAWS // (VARIABLE.most_ways * VARIABLE.most_support)
+        most = MAX_IMAGE_DRAWS // (VARIABLE.most_ways * VARIABLE.most_support)
         if self.protocol == "variable" and self._count > most:
             raise UsageError(f"--episodes is over the variable protocol's limit of {most:,}.")
 
@@ -105,7 +104,7 @@ class Request:
         """Whether several numbers of shots are asked for, even if the data then allows only one."""
         return len(self.shots) > 1 if self.shots else self.protocol == "all-way" and self.replay is None
 
-    def plan(self, source: LabelledData, classes: ClassFiles) -> Plan:
+    def plan(self, source: LabelledData, classes: ClassFiles) -> EvaluationPlan:
         """``classes`` are those of the split that is tested. A list to replay brings its own protocol."""
         listed = None if self.replay is None else EPISODES_FORMAT.read_json(Path(self.replay))
         all_way = (listed or self).protocol == "all-way"
@@ -118,7 +117,7 @@ class Request:
             tests = [Test(Protocol.of(episodes, listed.protocol, listed.seed, listed.imbalance), episodes)]
         if not all_way:
             warn_if_made_for_all_way(source, self.split, classes)
-        plan = Plan(source, self.split, classes, tests)
+        plan = EvaluationPlan(source, self.split, classes, tests)
         return plan.narrowed() if all_way else plan
 
     @property
@@ -133,8 +132,8 @@ class Request:
     def _draw(self, source: LabelledData, classes: ClassFiles) -> list[Test]:
         counts = np.array(classes.counts)
         if self.protocol == "all-way":
-            if self._count * counts.sum() > MOST_IMAGE_DRAWS:
-                raise UsageError(f"episodes × images is over the limit of {MOST_IMAGE_DRAWS:,}.")
+            if self._count * counts.sum() > MAX_IMAGE_DRAWS:
+                raise UsageError(f"episodes × images is over the limit of {MAX_IMAGE_DRAWS:,}.")
             curve = draw_curve(source, classes, self.shots or [], self._count, self.seed)
             return [Test(Protocol.of(episodes, "all-way", self.seed), episodes) for episodes in curve]
         if self.protocol == "variable":

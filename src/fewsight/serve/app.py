@@ -1,26 +1,33 @@
-"""The application: the page, the API's reference, the health route, and errors as JSON."""
+"""The application: the page, the API's reference, the health route, and errors as JSON.
 
+Starting the server, and stopping it without losing an edit.
+"""
+
+import logging
 import mimetypes
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
+import uvicorn
 from fastapi import FastAPI, Request, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from fewsight.classifier.errors import Conflict, NotFound, NotSaved
-from fewsight.core.errors import FewsightError, printable
+from fewsight.core.errors import Conflict, FewsightError, NotFound, NotSaved, printable
+from fewsight.core.progress import log
 from fewsight.core.version import __version__
 from fewsight.data.images import ImageTooLarge
-from fewsight.serve.guard import Guard, Policy
+from fewsight.serve.middleware import Guard, Policy, RequestLog, logging_requests
 from fewsight.serve.reference import ANY_CALL, TOKEN, documented, reference_page, refusals
-from fewsight.serve.refusal import Refusal
-from fewsight.serve.request_log import RequestLog
 from fewsight.serve.routes import predicting
-from fewsight.serve.schemas.answers import Health
+from fewsight.serve.schemas import Health
 from fewsight.serve.service import Service
-from fewsight.serve.uploads import MOST_FILES
+from fewsight.serve.uploads import MAX_FILES, Refusal
 
 _STATIC = Path(__file__).parent / "static"
 _STATUSES = {NotFound: 404, Conflict: 409, ImageTooLarge: 413, NotSaved: 507}
@@ -67,7 +74,7 @@ def build_app(service: Service, policy: Policy) -> FastAPI:
             changes_waiting=service.worker.backlog,
             max_upload_bytes=policy.most_bytes,
             max_archive_bytes=policy.most_archive_bytes,
-            max_files=MOST_FILES,
+            max_files=MAX_FILES,
         )
 
     return app
@@ -86,3 +93,39 @@ async def _refused(_: Request, error: Exception) -> JSONResponse:
     else:
         lines = str(error).splitlines()
     return JSONResponse({"detail": "\n".join(map(printable, lines))}, status)
+
+
+_SECONDS_TO_FINISH = 30  # for connections; an edit that was accepted is saved however long it takes
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise FewsightError(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port.") from None
+
+
+def run_server(service: Service, policy: Policy, listener: socket.socket, log_requests: bool) -> None:
+    """Serve until SIGINT or SIGTERM. Then take no new request, finish those under way, and return."""
+    config = uvicorn.Config(
+        build_app(service, policy),
+        log_level="warning",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    server = uvicorn.Server(config)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    host, port = listener.getsockname()[:2]
+    print(f"Serving {service.path} at http://{f'[{host}]' if ':' in host else host}:{port}/", flush=True)
+    log.setLevel(logging.WARNING)  # no progress bar for each request
+    # The thread that opened the backbone goes on computing, as another would start a second team of OpenMP threads.
+    with logging_requests() if log_requests else nullcontext(), ThreadPoolExecutor(1) as pool:
+        serving = pool.submit(server.run, [listener])
+        serving.add_done_callback(lambda _: service.worker.stop())
+        try:
+            service.work()
+        finally:
+            server.should_exit = server.force_exit = True
+        serving.result()

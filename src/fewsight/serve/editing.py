@@ -1,47 +1,57 @@
-"""Serving a ``.fewsight`` file, and making the changes that requests ask for."""
+"""Serving a ``.fewsight`` file, and making the changes that requests ask for.
 
+The class that a request means. It names one by its id or by its label, in a body or a query, never in a path.
+
+Planning to add embedded photos, and saying what becomes of each.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from fastapi import APIRouter, Depends, Header, Request
 from fastapi.concurrency import run_in_threadpool
 
 from fewsight.accel import reusing_memory
-from fewsight.classifier.editor import Editor, empty_draft
-from fewsight.classifier.edits import Edit
+from fewsight.classifier.classifier import Editor, empty_draft
+from fewsight.classifier.edits import AddEmbedded, Edit
+from fewsight.classifier.embedding import Intake
 from fewsight.classifier.file import check_destination
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.header import Choices
+from fewsight.classifier.header import ClassifierConfig
+from fewsight.classifier.history import Snapshot
+from fewsight.classifier.labels import Typed, find_class
+from fewsight.classifier.model import FittedModel
 from fewsight.classifier.presets import PRESETS
-from fewsight.classifier.snapshot import Snapshot
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.device import Runtime
 from fewsight.core.errors import FewsightError, printable
-from fewsight.runtime.device import Runtime
-from fewsight.runtime.progress import log
+from fewsight.core.progress import log
+from fewsight.data.images import ImageError
 from fewsight.serve.heap import Heap
-from fewsight.serve.refusal import Refusal
-from fewsight.serve.schemas.state import Outcome, State
+from fewsight.serve.schemas import PhotoStatus, State
 from fewsight.serve.service import Service
 from fewsight.serve.state import state_of
-from fewsight.serve.worker import Predictor
+from fewsight.serve.uploads import Refusal
+from fewsight.serve.worker import ServedModel
 
 _KEYS_REMEMBERED = 1000
 _KEY_HELP = "Any text. The same key with the same method and URL is applied once, however often it is sent."
 
 
-class Plan(NamedTuple):
+class EditPlan(NamedTuple):
     """The edits that a request comes to, and what they do with each photo that it brought."""
 
     edits: Sequence[Edit]
-    outcomes: Sequence[Outcome] = ()
+    outcomes: Sequence[PhotoStatus] = ()
 
 
 @dataclass(frozen=True)
 class Receipt:
     done: str | None
-    outcomes: Sequence[Outcome] = ()
+    outcomes: Sequence[PhotoStatus] = ()
 
 
 async def _request_key(
@@ -63,11 +73,13 @@ class EditingService(Service):
         self._receipts: dict[str, Receipt] = {}
 
     @classmethod
-    def open(cls, path: Path, backbones: Sequence[str], choices: Choices, runtime: Runtime, read_only: bool) -> Self:
+    def open(
+        cls, path: Path, backbones: Sequence[str], choices: ClassifierConfig, runtime: Runtime, read_only: bool
+    ) -> Self:
         """The classifier in the file, or an empty one that its first change will write there."""
         if path.exists() or read_only:
             editor = Editor.open(path, runtime, allow_drafts=True)
-            if tuple(backbones) != PRESETS["default"] or choices != Choices():
+            if tuple(backbones) != PRESETS["default"] or choices != ClassifierConfig():
                 log.warning(f"{path} exists, so it keeps its own backbone and its own choice of thumbnails.")
         else:
             check_destination(path)
@@ -77,25 +89,28 @@ class EditingService(Service):
 
     @property
     def ready(self) -> bool:
-        return isinstance(self.editor.now.classifier, Fitted)
+        return isinstance(self.editor.now.classifier, FittedModel)
 
     @property
     def one_class(self) -> bool:
         return self.editor.now.classifier.choices.one_class
 
-    def predictor(self) -> Predictor:
+    def predictor(self) -> ServedModel:
         fitted = self.editor.now.fitted
         classify = partial(fitted.classify, rejection_rate=fitted.choices.rejection_rate)
-        return Predictor(fitted.classes, fitted.calibrated, fitted.source.encoder.batch_size, classify)
+        return ServedModel(fitted.classes, fitted.calibrated, fitted.source.encoder.batch_size, classify)
 
     def state(self) -> State:
         now = self.editor.now
         return state_of(now, self.session, self.path, self.read_only, bool(self.heap.photos(now.classifier)))
 
     def routers(self) -> list[APIRouter]:
-        from fewsight.serve.routes import classes, downloads, explaining, heap, history, photos  # they import this
+        from fewsight.serve.routes import classes, downloads, explaining, heap, photos
 
-        return [module.routes(self) for module in (explaining, classes, photos, history, heap, downloads)]
+        return [
+            classes.history_routes(self),
+            *(each.routes(self) for each in (explaining, classes, photos, heap, downloads)),
+        ]
 
     def work(self) -> None:
         with reusing_memory():
@@ -113,7 +128,7 @@ class EditingService(Service):
         await self.refresh()
         return self.editor.now
 
-    async def edit(self, key: str | None, plan: Callable[[Snapshot], Plan], continuing: int | None = None) -> State:
+    async def edit(self, key: str | None, plan: Callable[[Snapshot], EditPlan], continuing: int | None = None) -> State:
         return await self.change(key, partial(self.follow, plan, continuing))
 
     async def change(self, key: str | None, job: Callable[[], Receipt]) -> State:
@@ -125,9 +140,9 @@ class EditingService(Service):
         state = await run_in_threadpool(self.state)
         return state.model_copy(update={"done": done, "outcomes": list(receipt.outcomes)})
 
-    def follow(self, plan: Callable[[Snapshot], Plan], continuing: int | None = None) -> Receipt:
+    def follow(self, plan: Callable[[Snapshot], EditPlan], continuing: int | None = None) -> Receipt:
         """Plan and edit, within a job. The plan is made only now, so it sees every change that came before it."""
-        before, planned = self.editor.now, Plan([])
+        before, planned = self.editor.now, EditPlan([])
 
         def edits(now: Snapshot) -> Sequence[Edit]:
             nonlocal before, planned
@@ -143,3 +158,48 @@ class EditingService(Service):
             if len(self._receipts) > _KEYS_REMEMBERED:
                 del self._receipts[next(iter(self._receipts))]
         return self._receipts[key]
+
+
+_LONGEST_CLASS_NAME = 200
+
+
+def existing_class(now: Snapshot, label: str | None, class_id: str | None) -> Any:
+    if class_id is not None and label is None:
+        return now.label_of(class_id)
+    if class_id is None and label is not None:
+        return find_class(Typed(label), now.classifier.all_classes)
+    raise Refusal(422, "Name the class by either its label or its class_id.")
+
+
+def destination(now: Snapshot, label: str | None, class_id: str | None = None) -> Any:
+    """A class, new or not. One that exists keeps any name that it has; the rules for names are only for new ones."""
+    if label is None or class_id is not None:
+        return existing_class(now, label, class_id)
+    return Typed(label) if label in now.names else new_label(label)
+
+
+def new_label(name: str) -> Typed:
+    label = name.strip()
+    if not 0 < len(label) <= _LONGEST_CLASS_NAME or printable(label) != label:
+        raise Refusal(422, f"A class's name needs 1 to {_LONGEST_CLASS_NAME} characters, and no control characters.")
+    return Typed(label)
+
+
+def placing(draft: TrainingData, names: Sequence[str], intake: Intake) -> EditPlan:
+    """A class whose files are all bad is not made. Two files of one photo are both kept, as in ``fit``."""
+    had, wanted = defaultdict(list), {(entry.id, entry.label) for entry in intake.gallery.entries}
+    for entry in draft.gallery.entries:
+        had[entry.id].append(entry.label)
+    outcomes = []
+    for name, read in zip(map(printable, names), intake.outcomes, strict=True):
+        if isinstance(read, ImageError):
+            outcomes.append(PhotoStatus(name=name, status="unreadable", error=printable(read.cause)))
+            continue
+        outcome = PhotoStatus(name=name, id=read.id, label=str(read.label), status="new")
+        left = [label for label in had[read.id] if (read.id, label) not in wanted]
+        if left:
+            outcome.status, outcome.moved_from = "moved", str(left[0])
+        elif read.label in had[read.id]:
+            outcome.status = "already"
+        outcomes.append(outcome)
+    return EditPlan([AddEmbedded(intake)], outcomes)

@@ -2,12 +2,12 @@
 
 from fastapi import APIRouter, Request
 
+from fewsight.classifier.export.exported import ExportedClassifier
 from fewsight.core.errors import printable
-from fewsight.export.exported import ExportedClassifier
-from fewsight.serve.refusal import Refusal
-from fewsight.serve.schemas.state import KnownClass, State
+from fewsight.serve.schemas import KnownClass, State
 from fewsight.serve.service import Service
-from fewsight.serve.worker import Predictor
+from fewsight.serve.uploads import Refusal
+from fewsight.serve.worker import ServedModel
 
 
 class ExportedService(Service):
@@ -25,9 +25,9 @@ class ExportedService(Service):
     def one_class(self) -> bool:
         return self.exported.one_class
 
-    def predictor(self) -> Predictor:
+    def predictor(self) -> ServedModel:
         exported = self.exported
-        return Predictor(exported.classes, exported.calibrated, exported.batch_size, exported.outcomes)
+        return ServedModel(exported.classes, exported.calibrated, exported.batch_size, exported.outcomes)
 
     def state(self) -> State:
         classes = enumerate(self.exported.classes)

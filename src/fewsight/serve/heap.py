@@ -7,20 +7,19 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fewsight.classifier.draft import Draft
-from fewsight.classifier.errors import NotFound
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.fitting import with_choices
-from fewsight.classifier.gallery import SIGNATURE, SKETCH, Gallery, SupportPhoto
-from fewsight.classifier.inputs import Photo
-from fewsight.classifier.intake import take_in
-from fewsight.core.errors import printable
+from fewsight.classifier.embedding import take_in
+from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.fitting import with_choices
+from fewsight.classifier.photos import SIGNATURE, SKETCH, Photo, SupportPhoto
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.errors import NotFound, printable
 from fewsight.data.images import ImageError
-from fewsight.serve.refusal import Refusal
-from fewsight.serve.schemas.state import Outcome
+from fewsight.serve.schemas import PhotoStatus
+from fewsight.serve.uploads import Refusal
 
-MOST_FILES = 2000
-MOST_BYTES = 400 * 10**6
+MAX_FILES = 2000
+MAX_BYTES = 400 * 10**6
 _ANSWERED_AT_ONCE = 64
 _TOP_CLASSES = 3
 
@@ -56,19 +55,19 @@ class Heap:
         self._guesses: dict[str, Guess] = {}
         self._guessed_at = -1
 
-    def photos(self, draft: Draft) -> Mapping[str, Gallery]:
+    def photos(self, draft: TrainingData) -> Mapping[str, Gallery]:
         """A gallery of one for each id, in the order of arrival."""
         return self._usable(draft).photos
 
-    def files(self, draft: Draft) -> list[tuple[str, str]]:
+    def files(self, draft: TrainingData) -> list[tuple[str, str]]:
         """Each file's name and id. Several files may be one photo."""
         return [(name, digest) for (name, _), digest in self._usable(draft).files.items()]
 
-    def add(self, draft: Draft, uploads: Sequence[Photo]) -> list[Outcome]:
+    def add(self, draft: TrainingData, uploads: Sequence[Photo]) -> list[PhotoStatus]:
         contents, keys = self._usable(draft), list(map(_key_of, uploads))
         unseen = {key: upload for key, upload in zip(keys, uploads, strict=True) if key not in contents.files}
-        if len(contents.files) + len(unseen) > MOST_FILES:
-            raise _full(f"{MOST_FILES:,} files")
+        if len(contents.files) + len(unseen) > MAX_FILES:
+            raise _full(f"{MAX_FILES:,} files")
         # Nothing counts as known, or a large classifier's photos would be kept without their regions, and a
         # later undo could need those.
         intake = take_in(
@@ -77,22 +76,22 @@ class Heap:
         photos, read = dict(contents.photos), dict(zip(unseen, intake.outcomes, strict=True))
         for row, entry in enumerate(intake.gallery.entries):
             photos.setdefault(entry.id, intake.gallery.select([row]))
-        if sum(map(_size, photos.values())) > MOST_BYTES:
-            raise _full(f"{MOST_BYTES // 10**6} MB of embeddings")
+        if sum(map(_size, photos.values())) > MAX_BYTES:
+            raise _full(f"{MAX_BYTES // 10**6} MB of embeddings")
         files = {**contents.files, **{key: own.id for key, own in read.items() if isinstance(own, SupportPhoto)}}
         self._contents = replace(contents, photos=photos, files=files)
 
         outcomes, seen = [], set(contents.photos)
         for key, upload in zip(keys, uploads, strict=True):
             if isinstance(error := read.get(key), ImageError):
-                outcomes.append(Outcome(name=upload.name, status="unreadable", error=printable(error.cause)))
+                outcomes.append(PhotoStatus(name=upload.name, status="unreadable", error=printable(error.cause)))
             else:
                 status = "already" if files[key] in seen else "new"
-                outcomes.append(Outcome(name=upload.name, id=files[key], status=status))
+                outcomes.append(PhotoStatus(name=upload.name, id=files[key], status=status))
                 seen.add(files[key])
         return outcomes
 
-    def remove(self, draft: Draft, ids: Collection[str]) -> None:
+    def remove(self, draft: TrainingData, ids: Collection[str]) -> None:
         contents = self._usable(draft)
         self._contents = replace(
             contents,
@@ -101,7 +100,7 @@ class Heap:
         )
         self._guesses = {digest: guess for digest, guess in self._guesses.items() if digest not in ids}
 
-    def gallery(self, draft: Draft, ids: Iterable[str]) -> Gallery:
+    def gallery(self, draft: TrainingData, ids: Iterable[str]) -> Gallery:
         """These photos as one gallery. Their labels are None."""
         photos, chosen = self.photos(draft), []
         for digest in ids:
@@ -115,7 +114,7 @@ class Heap:
             {digest: jpeg for photo in chosen for digest, jpeg in photo.thumbnails.items()},
         )
 
-    def guesses(self, fitted: Fitted, revision: int, ids: Sequence[str]) -> Mapping[str, Guess]:
+    def guesses(self, fitted: FittedModel, revision: int, ids: Sequence[str]) -> Mapping[str, Guess]:
         """At least those for ``ids``. Each is worked out once for a ``revision`` of the classifier."""
         if revision != self._guessed_at:
             self._guesses, self._guessed_at = {}, revision
@@ -130,7 +129,7 @@ class Heap:
                 self._guesses[digest] = Guess(top, answer.unknown, answer.novelty)
         return self._guesses
 
-    def _usable(self, draft: Draft) -> _Contents:
+    def _usable(self, draft: TrainingData) -> _Contents:
         """The heap counts as empty for a classifier that would embed its photos otherwise."""
         choices, rule, contents = draft.choices, draft.pixel_rule, self._contents
         encoders = [source.encoder for source in draft.sources]

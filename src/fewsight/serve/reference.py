@@ -5,8 +5,8 @@ from typing import Any
 
 from fastapi.security import HTTPBearer
 
-from fewsight.report.pages import render
-from fewsight.serve.schemas.answers import Problem
+from fewsight.core.html import render
+from fewsight.serve.schemas import Problem
 
 # It only puts the scheme into the schema. The guard checks the token, before any body is read.
 TOKEN = HTTPBearer(

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fastapi import APIRouter
 
-from fewsight.serve.schemas.state import State
-from fewsight.serve.worker import Predictor, Worker
+from fewsight.serve.schemas import State
+from fewsight.serve.worker import ServedModel, Worker
 
 
 class Service(ABC):
@@ -27,7 +27,7 @@ class Service(ABC):
     def one_class(self) -> bool: ...
 
     @abstractmethod
-    def predictor(self) -> Predictor:
+    def predictor(self) -> ServedModel:
         """What answers at this moment."""
 
     @abstractmethod

@@ -7,24 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from fewsight.classifier.findings import ClassResult
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.gallery import Gallery, SupportPhoto
-from fewsight.classifier.likeness import lookalikes
+from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.history import Snapshot
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.photos import SupportPhoto
 from fewsight.classifier.presets import PRESETS, TEXT_BACKBONE
-from fewsight.classifier.snapshot import Snapshot
+from fewsight.classifier.similarity import lookalikes
 from fewsight.core.errors import printable
-from fewsight.serve.schemas.state import (
-    Confusion,
-    Duplicates,
-    KnownClass,
-    KnownPhoto,
-    PlacedPhoto,
-    Preset,
-    State,
-    Suspect,
-)
+from fewsight.serve.schemas import Confusion, Duplicates, KnownClass, KnownPhoto, PlacedPhoto, Preset, State, Suspect
 
-_MOST_CONFUSIONS = 50
+_MAX_CONFUSIONS = 50
 _PRESET_USES = {
     "fast": "The quickest, for a live camera or a slow computer. It sees less detail.",
     "default": "A good choice for most photos.",
@@ -43,7 +35,7 @@ def state_of(now: Snapshot, session: str, path: Path, read_only: bool, has_heap:
         revision=now.revision,
         session=session,
         file_name=printable(path.name),
-        ready=isinstance(draft, Fitted),
+        ready=isinstance(draft, FittedModel),
         read_only=read_only,
         one_class=draft.choices.one_class,
         classes=_classes(now),
@@ -52,10 +44,10 @@ def state_of(now: Snapshot, session: str, path: Path, read_only: bool, has_heap:
         presets=_PRESETS,
         can_choose_preset=not (read_only or has_heap or draft.gallery.entries or draft.unlabelled.entries),
         reads_text=draft.text_reader is not None,
-        can_export=isinstance(draft, Fitted) and all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))),
+        can_export=isinstance(draft, FittedModel) and all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))),
         undo=printable(history.done[-1].description) if history.done else None,
         redo=printable(history.undone[-1].description) if history.undone else None,
-        **_findings(now) if isinstance(draft, Fitted) else {},
+        **_findings(now) if isinstance(draft, FittedModel) else {},
     )
 
 
@@ -63,7 +55,7 @@ def _classes(now: Snapshot) -> list[KnownClass]:
     draft, photos = now.classifier, defaultdict(list)
     for entry in draft.gallery.entries:
         photos[entry.label].append(_shown(entry, draft.gallery))
-    results = {result.label: result for result in draft.findings.classes} if isinstance(draft, Fitted) else {}
+    results = {result.label: result for result in draft.findings.classes} if isinstance(draft, FittedModel) else {}
 
     def known(label: Any) -> KnownClass:
         result = results.get(label) or ClassResult(label=label, photos=0, tested=0, right=0)
@@ -111,7 +103,7 @@ def _findings(now: Snapshot) -> dict[str, Any]:
             photos=[_shown(by_id[digest][0], gallery) for digest in pair.ids],
             lookalikes=[_shown(entry, gallery) for entry in lookalikes(gallery, pair.ids, pair.taken_for)],
         )
-        for pair in findings.confusions[:_MOST_CONFUSIONS]
+        for pair in findings.confusions[:_MAX_CONFUSIONS]
     ]
     threshold = fitted.threshold(fitted.choices.rejection_rate)
     return {

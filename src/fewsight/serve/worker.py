@@ -9,7 +9,7 @@ from itertools import islice
 from threading import Condition, Thread
 from typing import Any, NamedTuple, TypeVar
 
-from fewsight.classifier.inputs import Photo
+from fewsight.classifier.photos import Photo
 from fewsight.classifier.prediction import Prediction
 from fewsight.data.images import ImageError
 
@@ -20,7 +20,7 @@ _TURN_OF_PHOTOS, _LONGEST_TURN = 20, 10.0
 _SECONDS_ASLEEP = 0.25  # on Windows Ctrl-C does not interrupt a wait, and is handled only when that ends
 
 
-class Predictor(NamedTuple):
+class ServedModel(NamedTuple):
     """What the server needs of a classifier to answer with it."""
 
     classes: Sequence[Any]
@@ -29,14 +29,14 @@ class Predictor(NamedTuple):
     classify: Callable[[list[Photo]], Iterable[Prediction | ImageError]]
 
 
-Answers = tuple[Predictor, list[Prediction | ImageError]]
+Answers = tuple[ServedModel, list[Prediction | ImageError]]
 Job = tuple[Callable[[], Any], Future[Any]]
 
 
 class Worker:
     """``editing`` says whether a job is running beside the predictions."""
 
-    def __init__(self, predictor: Callable[[], Predictor]) -> None:
+    def __init__(self, predictor: Callable[[], ServedModel]) -> None:
         self._predictor, self._wake, self._next_turn = predictor, Condition(), 0.0
         self.editing = self._stopping = False
         self._photos: deque[tuple[list[Photo], Future[Answers]]] = deque()

@@ -8,20 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewsight.backbones.adapted import Adapted
-from fewsight.backbones.encoder import Encoder
-from fewsight.config.schema import Recipe
-from fewsight.config.stages import stage_augment, usable_stages
+from fewsight.core import ranks
+from fewsight.core.device import full_float32, send
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
+from fewsight.core.files import short_digest
+from fewsight.core.memory import cached_array, scratch_tensor
+from fewsight.core.progress import log, track
+from fewsight.core.recipe import Recipe, stage_augment, usable_stages
 from fewsight.core.version import __version__
 from fewsight.data.decoded import ImageSet
-from fewsight.model.network import FewShotModel
-from fewsight.runtime import ranks
-from fewsight.runtime.cache import cached_array, short_digest
-from fewsight.runtime.device import full_float32, send
-from fewsight.runtime.memory import scratch_tensor
-from fewsight.runtime.progress import log, track
+from fewsight.models.backbones.adapted import Adapted
+from fewsight.models.encoder import Encoder
+from fewsight.models.network import FewShotModel
 
 _IMAGES_AT_ONCE = 256
 

@@ -1,4 +1,7 @@
-"""The training loop."""
+"""A moving average of a model's weights, which is validated and kept in place of the latest ones.
+
+The training loop.
+"""
 
 import math
 import signal
@@ -9,23 +12,57 @@ from contextlib import contextmanager
 from statistics import fmean
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fewsight.config.schema import Optimizer
+from fewsight.core import ranks
+from fewsight.core.device import seed_generators
 from fewsight.core.errors import FewsightError
+from fewsight.core.progress import log, track
+from fewsight.core.recipe import Optimizer
 from fewsight.data.episodes import step_seed
-from fewsight.model.card import RunRecord
-from fewsight.model.weights import Weights, load_weights
-from fewsight.runtime import ranks
-from fewsight.runtime.progress import log, track
-from fewsight.runtime.repeatable import seed_generators
-from fewsight.training.averaging import Average, copied_weights
+from fewsight.models.card import RunRecord
+from fewsight.models.weights import Weights, load_weights
+from fewsight.training.callbacks import TrainingStep, Watcher
 from fewsight.training.objective import Objective
 from fewsight.training.optimizer import build_optimizer, learning_rate, optimizer_tensors, restore_optimizer
 from fewsight.training.run_folder import HistoryEntry, Progress, RunFolder
 from fewsight.training.validation import Validation
-from fewsight.training.watching import TrainingStep, Watcher
+
+
+class Average:
+    """Of weights and BatchNorm's statistics alike. With a ``decay`` of 0 it holds nothing and changes nothing."""
+
+    def __init__(self, model: nn.Module, decay: float) -> None:
+        self.model, self.decay = model, decay
+        self.weights: dict[str, Tensor] = {}
+
+    def update(self, steps: int) -> None:
+        """After that many steps of a stage. Until the decay takes over, this is their plain mean."""
+        if self.decay and steps == 1:
+            self.weights = copied_weights(self.model)
+        elif self.decay:
+            for name, latest in self.model.state_dict().items():
+                mean = self.weights[name] = self.weights[name].to(latest.device)
+                if latest.is_floating_point():
+                    mean.lerp_(latest, max(1 - self.decay, 1 / steps))
+
+    @contextmanager
+    def in_the_model(self) -> Iterator[None]:
+        """What the model learns of the base classes meanwhile stays with the average."""
+        if not self.weights:
+            yield
+            return
+        latest = copied_weights(self.model)
+        self.model.load_state_dict(self.weights)
+        yield
+        self.weights = copied_weights(self.model)
+        self.model.load_state_dict(latest)
+
+
+def copied_weights(model: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
+
 
 _GPU_STEPS_BETWEEN_READS = 20  # reading a loss makes the host wait for the device
 

@@ -7,21 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewsight.config.schema import Recipe, Stage
-from fewsight.config.stages import Span, plan_stages, stage_augment, usable_stages
+from fewsight.core.device import send
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
-from fewsight.data.augment import augment
+from fewsight.core.recipe import Recipe, Span, Stage, plan_stages, stage_augment, usable_stages
+from fewsight.data.augment import augment, crop_files
 from fewsight.data.decoded import ImageSet
 from fewsight.data.episodes import Episodes, Stream, draw_batch, draw_episodes
-from fewsight.data.file_crops import crop_files
-from fewsight.evaluation.embeddings import class_means
-from fewsight.heads import Lesson
-from fewsight.model.network import FewShotModel
-from fewsight.runtime.device import send
+from fewsight.evaluation.runner import class_means
+from fewsight.methods import Lesson
+from fewsight.models.network import FewShotModel
+from fewsight.training.base_batch import Teacher, batch_turns, class_losses, mixup_loss, rotation_losses, turn_each
+from fewsight.training.distributed import head_share, shared_features
 from fewsight.training.frozen_features import FrozenFeatures
-from fewsight.training.ordinary_batch import Teacher, batch_turns, class_losses, mixup_loss, rotation_losses, turn_each
-from fewsight.training.sharing import head_share, shared_features
 
 
 class Objective(nn.Module):

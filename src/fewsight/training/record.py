@@ -9,18 +9,18 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from fewsight.config.checking import differences, flatten
-from fewsight.config.recipes import built_in_recipes, read_recipe
-from fewsight.config.schema import Recipe
 from fewsight.core.errors import FewsightError, some
+from fewsight.core.recipe import Recipe
+from fewsight.core.recipe_files import built_in_recipes, read_recipe
+from fewsight.core.settings import differences, flatten
 from fewsight.data.episodes import check_seed
-from fewsight.model.card import RunRecord
-from fewsight.model.network import complete_recipe
-from fewsight.model.pretrained import pin_backbone
+from fewsight.models.card import RunRecord
+from fewsight.models.network import complete_recipe
+from fewsight.models.pretrained import pin_backbone
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """What the caller of ``train`` asked for, with what a resumed run remembers filled in."""
 
     recipe: str | Path
@@ -40,7 +40,7 @@ class Request:
         label_column: str | None,
         path_column: str | None,
         earlier: RunRecord | None,
-    ) -> "Request":
+    ) -> "RunRequest":
         changes = to_jsonable_python(
             dict(overrides or {}), fallback=_plain_value
         )  # as they will be read back from run.json

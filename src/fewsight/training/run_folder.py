@@ -11,8 +11,8 @@ from fewsight.core.errors import FewsightError
 from fewsight.core.files import PARTIAL_SUFFIX
 from fewsight.core.formats import FileFormat, grouped, ungrouped
 from fewsight.core.settings import Settings
-from fewsight.model.card import ModelCard, RunRecord
-from fewsight.model.weights import MODEL_FILE, Weights, write_model
+from fewsight.models.card import ModelCard, RunRecord
+from fewsight.models.weights import MODEL_FILE, Weights, write_model
 
 
 class HistoryEntry(Settings):

@@ -4,16 +4,15 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from fewsight.backbones.adapted import Adapted
-from fewsight.config.checking import differences
-from fewsight.config.schema import Recipe
 from fewsight.core.errors import FewsightError, some
-from fewsight.model.card import ModelCard, Origin
-from fewsight.model.network import FewShotModel, complete_recipe
-from fewsight.model.pretrained import adapted_settings, is_pretrained
-from fewsight.model.sources import model_file
-from fewsight.model.weights import Weights, fits, load_weights, read_weights, under
-from fewsight.runtime.progress import log
+from fewsight.core.progress import log
+from fewsight.core.recipe import Recipe
+from fewsight.core.settings import differences
+from fewsight.models.backbones.adapted import Adapted
+from fewsight.models.card import ModelCard, Origin
+from fewsight.models.network import FewShotModel, complete_recipe
+from fewsight.models.pretrained import adapted_settings, is_pretrained
+from fewsight.models.weights import Weights, fits, load_weights, model_file, read_weights, under
 from fewsight.training.objective import Objective
 from fewsight.training.run_folder import RunFolder
 

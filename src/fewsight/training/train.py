@@ -11,28 +11,26 @@ from typing import Any
 import torch
 
 from fewsight.accel import reusing_memory, sharing_cores
-from fewsight.config.schema import Recipe
+from fewsight.core import ranks
+from fewsight.core.device import Runtime, repeatable
 from fewsight.core.errors import UsageError, counted, require_extra
+from fewsight.core.progress import log
+from fewsight.core.recipe import Recipe
 from fewsight.data.decoded import ImageSet
 from fewsight.data.labelled import DataLike, open_data
 from fewsight.data.splits import training_splits
-from fewsight.model.card import RunRecord
-from fewsight.model.network import FewShotModel, with_base_classes
-from fewsight.model.provenance import library_versions, plugin_digests, warn_of_changed_plugins
-from fewsight.runtime import ranks
-from fewsight.runtime.device import Runtime
-from fewsight.runtime.progress import log
-from fewsight.runtime.repeatable import repeatable
+from fewsight.models.card import RunRecord
+from fewsight.models.network import FewShotModel, with_base_classes
+from fewsight.models.weights import library_versions, plugin_digests, warn_of_changed_plugins
+from fewsight.training.callbacks import Watcher, tensorboard_watcher
+from fewsight.training.checks import decode_splits, require_a_possible_step, warn_of_flawed_data
 from fewsight.training.frozen_features import FrozenFeatures, frozen_features
-from fewsight.training.images import decode_splits, warn_of_flawed_data
 from fewsight.training.loop import Trainer
 from fewsight.training.objective import Objective
-from fewsight.training.record import Request, require_same_data, require_same_plan
+from fewsight.training.record import RunRequest, require_same_data, require_same_plan
 from fewsight.training.run_folder import RunFolder
-from fewsight.training.sizing import require_a_possible_step
 from fewsight.training.start import Start, place_in_schedule
 from fewsight.training.validation import Validation, require_bounded_validation
-from fewsight.training.watching import Watcher, tensorboard_watcher
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +110,7 @@ def train(
     ranks.init_process_group()
     folder = RunFolder(Path(out))
     earlier = ranks.on_rank_zero(lambda: folder.earlier_record(resume))
-    request = Request.of(recipe, out, seed, overrides, label_column, path_column, earlier)
+    request = RunRequest.of(recipe, out, seed, overrides, label_column, path_column, earlier)
     plan = request.plan(earlier)
     require_bounded_validation(plan.train)
     start = ranks.on_rank_zero(lambda: _read_start(plan, folder))

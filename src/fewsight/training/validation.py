@@ -1,12 +1,12 @@
 """Accuracy on fixed episodes of the validation classes."""
 
-from fewsight.config.schema import Train
 from fewsight.core.errors import UsageError
+from fewsight.core.recipe import Train
 from fewsight.data.decoded import ImageSet
 from fewsight.data.episodes import Stream, draw_episodes
-from fewsight.evaluation.protocol import MOST_IMAGE_DRAWS
+from fewsight.evaluation.protocol import MAX_IMAGE_DRAWS
 from fewsight.evaluation.runner import predict_episodes, score_episodes
-from fewsight.model.network import FewShotModel
+from fewsight.models.network import FewShotModel
 from fewsight.training.frozen_features import FrozenFeatures
 
 _SEED = 0  # not the run's seed, so that all runs are validated on the same episodes
@@ -15,10 +15,10 @@ _SEED = 0  # not the run's seed, so that all runs are validated on the same epis
 def require_bounded_validation(train: Train) -> None:
     if (
         train.validate_every
-        and train.validation_episodes * train.ways * (train.shots + train.queries) > MOST_IMAGE_DRAWS
+        and train.validation_episodes * train.ways * (train.shots + train.queries) > MAX_IMAGE_DRAWS
     ):
         raise UsageError(
-            f"train.validation_episodes × ways × (shots + queries) is over the limit of {MOST_IMAGE_DRAWS:,}."
+            f"train.validation_episodes × ways × (shots + queries) is over the limit of {MAX_IMAGE_DRAWS:,}."
         )
 
 

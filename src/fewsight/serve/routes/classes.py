@@ -1,20 +1,20 @@
-"""Making, renaming, describing and removing classes, and choosing the preset."""
+"""Making, renaming, describing and removing classes, and choosing the preset.
+
+Undoing, redoing, and noticing that something has changed.
+"""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 
 from fewsight.classifier.edits import AddClass, Describe, Edit, RemoveClass, RemoveDescription, RenameClass
-from fewsight.classifier.errors import Conflict
+from fewsight.classifier.history import Snapshot
 from fewsight.classifier.presets import choose_backbones
-from fewsight.classifier.snapshot import Snapshot
-from fewsight.core.errors import printable
-from fewsight.serve.editing import EditingService, Key, Plan, Receipt
-from fewsight.serve.naming import existing_class, new_label
+from fewsight.core.errors import Conflict, printable
+from fewsight.serve.editing import EditingService, EditPlan, Key, Receipt, existing_class, new_label
 from fewsight.serve.reference import ANY_CHANGE, documented, with_json
-from fewsight.serve.refusal import Refusal
-from fewsight.serve.schemas.requests import BY_ID, ClassChange, NewClass, PresetChoice
-from fewsight.serve.schemas.state import State
+from fewsight.serve.schemas import BY_ID, ClassChange, NewClass, PresetChoice, State, Version
+from fewsight.serve.uploads import Refusal
 
 
 def routes(service: EditingService) -> APIRouter:
@@ -23,14 +23,14 @@ def routes(service: EditingService) -> APIRouter:
     @api.post("/classes", **documented("/api/classes", with_json({"label": "washer"}), 409, *ANY_CHANGE))
     async def add_class(body: NewClass, key: Key) -> State:
         """Make a class that has no photos yet."""
-        return await service.edit(key, lambda _: Plan([AddClass(new_label(body.label))]))
+        return await service.edit(key, lambda _: EditPlan([AddClass(new_label(body.label))]))
 
     renaming = with_json({"label": "washer", "new_label": "flat washer"}, "PATCH")
 
     @api.patch("/classes", **documented("/api/classes", renaming, 404, 409, *ANY_CHANGE))
     async def change_class(body: ClassChange, key: Key) -> State:
         """Rename a class, describe it in words, or both. A description needs a backbone that reads text."""
-        return await service.edit(key, lambda now: Plan(_class_edits(now, body)))
+        return await service.edit(key, lambda now: EditPlan(_class_edits(now, body)))
 
     @api.delete("/classes", **documented("/api/classes?label=nut", "-X DELETE", 404, *ANY_CHANGE))
     async def remove_class(
@@ -39,7 +39,7 @@ def routes(service: EditingService) -> APIRouter:
         class_id: Annotated[str | None, Query(description=BY_ID)] = None,
     ) -> State:
         """Remove a class and its photos."""
-        return await service.edit(key, lambda now: Plan([RemoveClass(existing_class(now, label, class_id))]))
+        return await service.edit(key, lambda now: EditPlan([RemoveClass(existing_class(now, label, class_id))]))
 
     @api.put("/preset", **documented("/api/preset", with_json({"preset": "default"}, "PUT"), 409, *ANY_CHANGE))
     async def choose_preset(body: PresetChoice, key: Key) -> State:
@@ -69,3 +69,29 @@ def _class_edits(now: Snapshot, body: ClassChange) -> list[Edit]:
     if not edits:
         raise Refusal(422, "Give a new_label, a description or both.")
     return edits
+
+
+Seen = Annotated[int | None, Query(description="Refuse unless this is still the latest.")]
+
+
+def history_routes(service: EditingService) -> APIRouter:
+    api, editor = APIRouter(tags=["Revisions"]), service.editor
+
+    @api.get("/revision", **documented("/api/revision"))
+    async def revision() -> Version:
+        """A cheap way to see whether another caller or program has changed the classifier."""
+        return Version(revision=(await service.latest()).revision, session=service.session)
+
+    @api.post("/undo", **documented("/api/undo", "-X POST", 409, *ANY_CHANGE))
+    async def undo(key: Key, revision: Seen = None) -> State:
+        """Undo the last change."""
+        return await service.change(
+            key, lambda: Receipt(f"undo: {editor.undo(revision).history.undone[-1].description}")
+        )
+
+    @api.post("/redo", **documented("/api/redo", "-X POST", 409, *ANY_CHANGE))
+    async def redo(key: Key, revision: Seen = None) -> State:
+        """Make the change that was last undone again. Any other change ends the chance to."""
+        return await service.change(key, lambda: Receipt(editor.redo(revision).history.done[-1].description))
+
+    return api

@@ -13,7 +13,7 @@ from fewsight.classifier.file import header_of
 from fewsight.core.errors import printable
 from fewsight.serve.editing import EditingService
 from fewsight.serve.reference import documented
-from fewsight.serve.refusal import Refusal
+from fewsight.serve.uploads import Refusal
 
 _BYTES = "application/octet-stream"
 
@@ -23,7 +23,7 @@ def routes(service: EditingService) -> APIRouter:
 
     @lru_cache(maxsize=1)
     def exported(revision: int) -> bytes:
-        from fewsight.export.export import export_onnx
+        from fewsight.classifier.export.export import export_onnx
 
         return _written(partial(export_onnx, service.editor.now.fitted), "classifier.onnx")
 
@@ -56,7 +56,7 @@ def routes(service: EditingService) -> APIRouter:
         fitted = (await service.latest()).fitted
 
         def write(file: Path) -> None:
-            from fewsight.report.classifier import write_classifier_report
+            from fewsight.classifier.report import write_classifier_report
 
             write_classifier_report(file, header_of(fitted), fitted.gallery)
 

@@ -4,19 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, File, Form, UploadFile
 
+from fewsight.classifier.explain.explain import explain_photo
+from fewsight.classifier.explain.explanation import Explanation, overlay
 from fewsight.classifier.labels import find_class
-from fewsight.classifier.thumbnails import shrunk
 from fewsight.core.errors import printable
-from fewsight.explain.drawing import overlay
-from fewsight.explain.explain import explain_photo
-from fewsight.explain.explanation import Explanation
-from fewsight.report.pages import data_uri
-from fewsight.serve.editing import EditingService
-from fewsight.serve.naming import existing_class
+from fewsight.core.html import data_uri
+from fewsight.data.images import downscaled
+from fewsight.serve.editing import EditingService, existing_class
 from fewsight.serve.reference import ANY_BODY, documented
-from fewsight.serve.schemas.answers import Candidate, Explained
-from fewsight.serve.schemas.requests import BY_ID
-from fewsight.serve.schemas.state import KnownPhoto
+from fewsight.serve.schemas import BY_ID, Candidate, Explained, KnownPhoto
 from fewsight.serve.uploads import photos_of
 
 _PICTURE_SIDE = 640
@@ -43,7 +39,7 @@ def routes(service: EditingService) -> APIRouter:
 
 
 def _explained(found: Explanation, calibrated: bool, asked: bool) -> Explained:
-    picture = shrunk(found.picture, _PICTURE_SIDE)
+    picture = downscaled(found.picture, _PICTURE_SIDE)
     return Explained(
         **{key: getattr(found, key) for key in ("name", "label", "probability", "unknown", "novelty")},
         calibrated=calibrated,

@@ -7,21 +7,17 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from fewsight.classifier.fitted import Fitted
-from fewsight.classifier.intake import take_in_embedded
+from fewsight.classifier.embedding import take_in_embedded
+from fewsight.classifier.history import Snapshot
 from fewsight.classifier.labels import resolve_labels
-from fewsight.classifier.snapshot import Snapshot
+from fewsight.classifier.model import FittedModel
+from fewsight.core.csv_output import spreadsheet_text
 from fewsight.core.errors import printable
-from fewsight.report.cells import spreadsheet_text
-from fewsight.serve.editing import EditingService, Key, Plan
-from fewsight.serve.heap import MOST_FILES, Guess, Heap
-from fewsight.serve.naming import destination
-from fewsight.serve.placing import placing
+from fewsight.serve.editing import EditingService, EditPlan, Key, destination, placing
+from fewsight.serve.heap import MAX_FILES, Guess, Heap
 from fewsight.serve.reference import ANY_BODY, ANY_CHANGE, documented, with_json
 from fewsight.serve.routes.downloads import attachment
-from fewsight.serve.schemas.heap import HeapAnswer, HeapCandidate, HeapListing, HeapPhoto, HeapReceipt
-from fewsight.serve.schemas.requests import HeapLabels
-from fewsight.serve.schemas.state import State
+from fewsight.serve.schemas import HeapAnswer, HeapCandidate, HeapLabels, HeapListing, HeapPhoto, HeapReceipt, State
 from fewsight.serve.uploads import Files, photos_of
 
 Ids = Annotated[list[str] | None, Query(alias="id", description="Only this photo, and not all. Repeatable.")]
@@ -54,7 +50,7 @@ def routes(service: EditingService) -> APIRouter:
     async def label_heap(body: HeapLabels, key: Key) -> State:
         """Accept or correct many answers as one change. That teaches the photos to the classifier."""
 
-        def plan(now: Snapshot) -> Plan:
+        def plan(now: Snapshot) -> EditPlan:
             draft, wanted = now.classifier, {own.id: destination(now, own.label, own.class_id) for own in body.labels}
             gallery, labels = heap.gallery(draft, wanted), resolve_labels(wanted.values(), draft.all_classes)
             intake = take_in_embedded(draft, gallery, labels)
@@ -89,7 +85,7 @@ def _labels_and_guesses(heap: Heap, now: Snapshot, ids: Collection[str]) -> tupl
     """By id: the labels of the photos that the classifier has, and its answers for the others."""
     draft = now.classifier
     labels = {entry.id: entry.label for entry in draft.gallery.entries}
-    if not isinstance(draft, Fitted):
+    if not isinstance(draft, FittedModel):
         return labels, {}
     waiting = [digest for digest in ids if digest not in labels]
     guesses = heap.guesses(draft, now.revision, waiting)
@@ -109,7 +105,7 @@ def _listing(heap: Heap, now: Snapshot, session: str, wanted: list[str] | None) 
         )
         for digest in ids
     ]
-    return HeapListing(revision=now.revision, session=session, limit=MOST_FILES, photos=photos)
+    return HeapListing(revision=now.revision, session=session, limit=MAX_FILES, photos=photos)
 
 
 def _answer(guess: Guess, class_ids: Mapping[Any, str]) -> HeapAnswer:

@@ -6,25 +6,21 @@ from typing import Annotated, Any
 from fastapi import APIRouter, File, Form, Path, Query, Response, UploadFile
 
 from fewsight.classifier.edits import AddPhotos, KeepOneDuplicate, MovePhotos, RemovePhotos
-from fewsight.classifier.errors import NotFound
-from fewsight.classifier.inputs import Photo
-from fewsight.classifier.snapshot import Snapshot
-from fewsight.serve import archive
-from fewsight.serve.editing import EditingService, Key, Plan, Receipt
-from fewsight.serve.naming import destination, existing_class
-from fewsight.serve.placing import placing
+from fewsight.classifier.history import Snapshot
+from fewsight.classifier.photos import Photo
+from fewsight.core.errors import NotFound
+from fewsight.serve import uploads as archive
+from fewsight.serve.editing import EditingService, EditPlan, Key, Receipt, destination, existing_class, placing
 from fewsight.serve.reference import ANY_CHANGE, documented, with_json
-from fewsight.serve.refusal import Refusal
-from fewsight.serve.schemas.requests import BY_ID, KeptDuplicate, Move, MoveMany
-from fewsight.serve.schemas.state import State
-from fewsight.serve.uploads import Files, name_of, photos_of
+from fewsight.serve.schemas import BY_ID, KeptDuplicate, Move, MoveMany, State
+from fewsight.serve.uploads import Files, Refusal, name_of, photos_of
 
 PhotoId = Annotated[str, Path(description="The photo's id.")]
 FromLabel = Annotated[str | None, Query(description="Only from this class.")]
 FromId = Annotated[str | None, Query(description=BY_ID)]
 
 _CONTINUING = "The revision that the last batch of photos led to. If it is still the latest, both are undone together."
-_ARCHIVE = f"At most {archive.MOST_FILES:,} files, and {archive.MOST_BYTES // 10**6:,} MB when unpacked."
+_ARCHIVE = f"At most {archive.MAX_ARCHIVE_FILES:,} files, and {archive.MAX_ARCHIVE_BYTES // 10**6:,} MB when unpacked."
 _CHANGE = (404, *ANY_CHANGE)
 
 
@@ -46,7 +42,7 @@ def routes(service: EditingService) -> APIRouter:
         if labels and (len(labels) != len(photos) or (label, class_id) != (None, None)):
             raise Refusal(422, "Give one of labels for each of the files, and no label or class_id beside them.")
 
-        def plan(now: Snapshot) -> Plan:
+        def plan(now: Snapshot) -> EditPlan:
             classes = [destination(now, own) for own in labels or ()]
             return _adding(now, photos, classes or [destination(now, label, class_id)] * len(photos), skip_unreadable)
 
@@ -74,7 +70,7 @@ def routes(service: EditingService) -> APIRouter:
     async def move_photos(body: MoveMany, key: Key) -> State:
         """Move several photos, as one change."""
         return await service.edit(
-            key, lambda now: Plan([MovePhotos(body.ids, destination(now, body.label, body.class_id))])
+            key, lambda now: EditPlan([MovePhotos(body.ids, destination(now, body.label, body.class_id))])
         )
 
     @api.delete("/photos/{photo_id}", **documented("/api/photos/ID", "-X DELETE", *_CHANGE))
@@ -91,9 +87,9 @@ def routes(service: EditingService) -> APIRouter:
     ) -> State:
         """Remove several photos, as one change."""
 
-        def plan(now: Snapshot) -> Plan:
+        def plan(now: Snapshot) -> EditPlan:
             everywhere = (label, class_id) == (None, None)
-            return Plan([RemovePhotos(ids, None if everywhere else existing_class(now, label, class_id))])
+            return EditPlan([RemovePhotos(ids, None if everywhere else existing_class(now, label, class_id))])
 
         return await service.edit(key, plan)
 
@@ -103,11 +99,11 @@ def routes(service: EditingService) -> APIRouter:
     async def keep_one_duplicate(body: KeptDuplicate, key: Key) -> State:
         """Keep one photo of a group of duplicates, in the class that is named, and remove the others."""
 
-        def plan(now: Snapshot) -> Plan:
+        def plan(now: Snapshot) -> EditPlan:
             group = next((ids for ids in now.fitted.findings.duplicate_ids if body.keep in ids), None)
             if group is None:
                 raise NotFound("That photo has no duplicates. They may have been removed already.")
-            return Plan([KeepOneDuplicate(group, body.keep, now.label_of(body.class_id))])
+            return EditPlan([KeepOneDuplicate(group, body.keep, now.label_of(body.class_id))])
 
         return await service.edit(key, plan)
 
@@ -125,6 +121,6 @@ def routes(service: EditingService) -> APIRouter:
     return api
 
 
-def _adding(now: Snapshot, photos: Sequence[Photo], labels: Sequence[Any], skip_unreadable: bool) -> Plan:
+def _adding(now: Snapshot, photos: Sequence[Photo], labels: Sequence[Any], skip_unreadable: bool) -> EditPlan:
     intake = AddPhotos(photos, labels, skip_unreadable).embedded(now.classifier.as_draft()).intake
     return placing(now.classifier, [photo.name for photo in photos], intake)

@@ -10,11 +10,10 @@ from fewsight.classifier.prediction import Prediction
 from fewsight.core.errors import printable
 from fewsight.data.images import ImageError, all_readable
 from fewsight.serve.reference import ANY_BODY, documented
-from fewsight.serve.schemas.answers import Answer, Candidate, Unreadable
-from fewsight.serve.schemas.state import State
+from fewsight.serve.schemas import Answer, Candidate, State, Unreadable
 from fewsight.serve.service import Service
 from fewsight.serve.uploads import Files, photos_of
-from fewsight.serve.worker import Predictor
+from fewsight.serve.worker import ServedModel
 
 _TOP_CLASSES = 5
 
@@ -49,7 +48,7 @@ def routes(service: Service) -> APIRouter:
     return api
 
 
-def _answer(name: str, prediction: Prediction, predictor: Predictor) -> Answer:
+def _answer(name: str, prediction: Prediction, predictor: ServedModel) -> Answer:
     order = (-prediction.probabilities).argsort(kind="stable")[:_TOP_CLASSES]
     return Answer(
         name=name,

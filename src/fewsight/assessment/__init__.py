@@ -1,1 +1,0 @@
-"""Testing a classifier on labelled photos."""

@@ -1,0 +1,133 @@
+"""Putting a coarse map over a photo.
+
+What an explanation holds.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+_COLDEST_BRIGHTNESS = 0.25
+_OUTLINED_HEAT = 0.5
+
+
+def stretched(heat: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """[h, w] -> [height, width] for ``size`` (width, height), with each cell's value at the cell's centre."""
+    return np.array(Image.fromarray(heat).resize(size, Image.Resampling.BICUBIC)).clip(0, 1)
+
+
+def overlay(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """Cold parts are dimmed and hot ones outlined. Nothing is tinted, so the photo keeps its own colours."""
+    heat = stretched(heat, picture.size)
+    brightness = _COLDEST_BRIGHTNESS + (1 - _COLDEST_BRIGHTNESS) * np.sqrt(heat)
+    pixels = np.asarray(picture.convert("RGB")) * brightness[..., None]
+    hot = Image.fromarray(np.where(heat >= _OUTLINED_HEAT, 255, 0).astype(np.uint8))
+    pixels[np.asarray(hot.filter(ImageFilter.MaxFilter(3))) != np.asarray(hot)] = 255
+    return Image.fromarray(np.rint(pixels).astype(np.uint8))
+
+
+class Candidate(NamedTuple):
+    label: Any
+    probability: float
+
+
+class Support(NamedTuple):
+    """A labelled photo. ``score`` is how strongly it alone speaks for its class; ``thumbnail`` is a JPEG file."""
+
+    name: str
+    label: Any
+    id: str
+    score: float
+    thumbnail: bytes | None
+
+
+class Match(NamedTuple):
+    """A region of the photo, and the region of a labelled photo that is most like it."""
+
+    box: Box
+    scale: str
+    support: Support
+    support_box: Box
+    support_scale: str
+    similarity: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Explanation:
+    """Why a photo is, or might be, of one class. `FewShotClassifier.explain` gives one for each photo.
+
+    A box is `(left, top, right, bottom)`, as shares of the upright photo's width and height.
+
+    Attributes:
+        name: The photo's name.
+        label: The class that is explained.
+        asked: Whether that class was asked for. If not, it is the classifier's answer.
+        probability: That class's probability.
+        unknown: Whether the photo looks like none of the labelled ones.
+        novelty: The number behind `unknown`.
+        threshold: The novelty above which a photo is unknown; `None` if none ever is.
+        one_class: Whether the classifier knows only good photos. Its one map then shows what is new, and is 0.5 at the
+            threshold. `support` has the good photos that are most like this one.
+        top: The five likeliest classes, best first, each with its `label` and `probability`.
+        support: The class's labelled photos that speak most for it, best first. Each has a `name`, `label`, `id`,
+            `score` and `thumbnail` (JPEG bytes, or `None`).
+        rival: The best such photo of the likeliest other class; `None` if that class has only a description.
+        maps: Coarse maps [h, w] from 0 to 1 over the whole photo, by title. Grad-CAM is first, if there is a gradient.
+        matches: Matched regions, each with its `box`, `scale`, `support`, `support_box`, `support_scale` and
+            `similarity`.
+        seen: The box from which the answer came.
+        size: The upright photo's width and height.
+        picture: The upright photo, at most 1,024 px a side.
+
+    Example:
+        ```python
+        (explanation,) = classifier.explain(["new/IMG_0420.jpg"])
+        print(explanation.label, [photo.name for photo in explanation.support])
+        explanation.overlay().save("why.png")
+        ```
+    """
+
+    name: str
+    label: Any
+    asked: bool = False
+    probability: float
+    unknown: bool
+    novelty: float = 0.0
+    threshold: float | None = None
+    one_class: bool = False
+    top: list[Candidate]
+    support: list[Support]
+    rival: Support | None
+    maps: dict[str, np.ndarray]
+    matches: list[Match]
+    seen: Box
+    size: tuple[int, int]
+    picture: Image.Image
+
+    @property
+    def heat_map(self) -> np.ndarray:
+        """The first map at the photo's own size: float32 [height, width]. Zeros if there is no map."""
+        return stretched(next(iter(self.maps.values()), np.zeros((1, 1), np.float32)), self.size)
+
+    def overlay(self, title: str | None = None) -> Image.Image:
+        """``picture`` under the first map, or the one with this title."""
+        heat = self.maps[title] if title else next(iter(self.maps.values()), None)
+        return self.picture.copy() if heat is None else overlay(self.picture, heat)
+
+    def as_dict(self) -> dict[str, Any]:
+        """All but the images and maps."""
+
+        def plain(support: Support) -> dict[str, Any]:
+            return {key: value for key, value in support._asdict().items() if key != "thumbnail"}
+
+        simple = ("name", "label", "asked", "probability", "unknown", "novelty", "threshold", "seen", "size")
+        return {key: getattr(self, key) for key in simple} | {
+            "top": [candidate._asdict() for candidate in self.top],
+            "support": [plain(support) for support in self.support],
+            "rival": plain(self.rival) if self.rival else None,
+            "matches": [match._asdict() | {"support": plain(match.support)} for match in self.matches],
+        }

@@ -1,0 +1,186 @@
+"""What an exported file says of itself.
+
+Starting onnxruntime.
+
+Classifying with an exported ONNX file. Nothing here imports torch.
+"""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from PIL import Image
+
+from fewsight.classifier.labels import StoredLabel
+from fewsight.classifier.photos import ImageLike, Photo, as_photos
+from fewsight.classifier.prediction import Prediction
+from fewsight.core.errors import FewsightError, require_extra
+from fewsight.core.progress import track
+from fewsight.core.settings import Settings
+from fewsight.data.images import ImageError, all_readable
+from fewsight.data.pixel_rule import FIRST_RULE, PixelRule
+
+
+class Metadata(Settings):
+    """Each field is one key of the file's metadata, as JSON. The defaults are for files of the first release.
+
+    ``image_size`` is the side of the largest backbone's input, from which a JPEG's scale of decoding follows.
+    ``threshold`` is the novelty above which a photo is unknown; None if no photo ever is.
+    """
+
+    classes: list[StoredLabel]
+    backbone: str
+    other_backbones: tuple[str, ...] = ()
+    rejection_rate: float
+    calibrated: bool
+    pixel_rule: PixelRule = FIRST_RULE
+    image_size: int = 224
+    one_class: bool = False
+    threshold: float | None = None
+    precision: str = "float32"
+
+
+def threads() -> int:
+    """As many as ``OMP_NUM_THREADS`` gives torch, or 0 for one a core."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() else 0
+
+
+def open_session(model: Path | bytes) -> Any:
+    """An ``InferenceSession`` on the CPU. It raises errors, and prints none."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some of its builds report their use over the network
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads()
+    options.enable_mem_pattern = False  # it would keep a plan for each size of photo
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, decoding needs the cores
+    if not _has_vnni():  # 8-bit sums could saturate on x86; the remedy costs most of their speed
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _has_vnni() -> bool:
+    extensions: Any = np.show_config(mode="dicts")["SIMD Extensions"]
+    return not {"AVX512_CLX", "AVX512_ICL"}.isdisjoint(extensions.get("found", []))
+
+
+_LONGEST_SIDE = 2048  # the graph resizes in float32, so a larger photo is shrunk first, to bound the memory
+
+
+def is_exported(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+class ExportedClassifier:
+    """A file from ``fewsight export``, run by onnxruntime on the CPU. It needs no torch.
+
+    Images are decoded as ``FewShotClassifier`` decodes them, and may come in the same forms.
+
+    Attributes:
+        classes: The labels, in the order of each answer's ``probabilities``.
+        calibrated: Whether the probabilities were calibrated on held-out photos.
+        one_class: Whether it knows one class, so that ``unknown`` is its whole answer.
+        rejection_rate: The rate that the unknown flag was exported with.
+        has_novelty: Whether the file gives the novelty. If not, each answer's ``novelty`` is NaN.
+
+    Example:
+        ```python
+        classifier = fewsight.ExportedClassifier.load("parts.onnx")
+        for answer in classifier.classify(["a.jpg", "b.jpg"]):
+            print("unknown" if answer.unknown else answer.label, answer.probability)
+        ```
+    """
+
+    batch_size = 1  # photos differ in size, so the graph takes one at a time
+
+    def __init__(self, path: Path, session: Any, metadata: Metadata) -> None:
+        self.path, self._session, self._metadata = path, session, metadata
+        self.classes, self.calibrated = metadata.classes, metadata.calibrated
+        self.one_class, self.rejection_rate = metadata.one_class, metadata.rejection_rate
+        self.has_novelty = any(output.name == "novelty" for output in session.get_outputs())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a file that this release or an earlier one exported.
+
+        Args:
+            path: The ``.onnx`` file.
+        """
+        require_extra("onnx", "Running an ONNX file", "onnxruntime")
+        path = Path(path)
+        if not path.is_file():
+            raise FewsightError(f"{path}: there is no such ONNX file.")
+        try:
+            session = open_session(path)
+        except Exception as error:  # onnxruntime's errors have no common base
+            raise FewsightError(f"{path}: the file is cut off, damaged or not ONNX ({_cause(error)}).") from error
+        try:
+            stored = session.get_modelmeta().custom_metadata_map
+            known = {key: json.loads(stored[key]) for key in Metadata.model_fields if key in stored}
+            return cls(path, session, Metadata(**known))
+        except ValueError as error:
+            raise FewsightError(
+                f"{path}: this ONNX file is not from `fewsight export`, or its metadata is damaged."
+            ) from error
+
+    @overload
+    def classify(self, images: Iterable[ImageLike], *, skip_unreadable: Literal[False] = False) -> list[Prediction]: ...
+
+    @overload
+    def classify(self, images: Iterable[ImageLike], *, skip_unreadable: bool) -> list[Prediction | ImageError]: ...
+
+    def classify(self, images: Iterable[ImageLike], *, skip_unreadable: bool = False) -> list[Any]:
+        """Give each image's best class, its probability and whether the image is unknown.
+
+        Args:
+            images: The images to classify. No answer depends on the other images.
+            skip_unreadable: Put an ``ImageError`` in the place of each image that cannot be read. Without it, one
+                error names them all.
+
+        Returns:
+            A ``Prediction`` for each image, in order.
+        """
+        outcomes = list(self.outcomes(as_photos(images)))
+        return outcomes if skip_unreadable else all_readable(outcomes)
+
+    def outcomes(self, photos: Sequence[Photo]) -> Iterator[Prediction | ImageError]:
+        """One for each photo, in order, as soon as it is known."""
+        workers, waiting = threads() or os.cpu_count() or 1, iter(photos)
+        # Decoding and the network take turns: side by side they would fight over the same cores.
+        with ThreadPoolExecutor(workers) as pool, track("Classifying", len(photos)) as advance:
+            while block := list(pool.map(self._decode, islice(waiting, 2 * workers))):
+                yield from [pixels if isinstance(pixels, ImageError) else self._answer(pixels) for pixels in block]
+                advance(len(block))
+
+    def _decode(self, photo: Photo) -> np.ndarray | ImageError:
+        """uint8 [H, W, 3]."""
+        try:
+            picture = photo.picture(self._metadata.image_size, self._metadata.pixel_rule)
+        except ImageError as error:
+            return error
+        if max(picture.size) > _LONGEST_SIDE:
+            picture = picture.resize([min(side, _LONGEST_SIDE) for side in picture.size], Image.Resampling.LANCZOS)
+        return np.asarray(picture)
+
+    def _answer(self, pixels: np.ndarray) -> Prediction:
+        wanted = ["probabilities", "unknown", *(["novelty"] if self.has_novelty else [])]
+        try:
+            row, unknown, *novelty = (output[0] for output in self._session.run(wanted, {"image": pixels[None]}))
+        except Exception as error:
+            raise FewsightError(f"{self.path}: onnxruntime cannot run it ({_cause(error)}).") from error
+        if row.shape != (len(self.classes),) or not np.isfinite(row).all():
+            raise FewsightError(f"{self.path}: the file is damaged: it does not give one probability for each class.")
+        strangeness = float(novelty[0]) if novelty else math.nan
+        return Prediction(self.classes[row.argmax()], float(row.max()), bool(unknown), row.astype(float), strangeness)
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][-200:].rstrip(".")

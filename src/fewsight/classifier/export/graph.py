@@ -1,0 +1,165 @@
+"""Tracing a fitted classifier, from pixels to probabilities.
+
+Pillow's resampling as two matrix products, for a graph whose input has any size.
+
+ONNX's own Resize differs from Pillow's by enough to move the probabilities, and from one runtime to another.
+"""
+
+import json
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from fewsight.classifier.export.exported import Metadata
+from fewsight.classifier.labels import to_json
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.ensemble import embed_features
+from fewsight.classifier.multiclass.head import HeadMember
+from fewsight.classifier.photos import FRAMINGS
+from fewsight.core.version import __version__
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_OPSET = 18
+_NEVER = torch.finfo(torch.float32).max  # as a threshold; a file should hold no infinity
+_DESCRIPTION = "image: uint8 [batch, height, width, 3], upright RGB. The metadata key 'classes' names the columns."
+
+
+class WholeClassifier(nn.Module):
+    """uint8 [B, H, W, 3] -> probabilities [B, N], unknown [B], novelty [B] and each backbone's pooled vector.
+
+    With ``mapped``, a one-class classifier also gives each patch's novelty [B, h, w], before the pooled vectors.
+    """
+
+    def __init__(self, fitted: FittedModel, mapped: bool = False) -> None:
+        super().__init__()
+        self.fitted, self.mapped = fitted, mapped and fitted.choices.one_class
+        self.outputs = ["probabilities", "unknown", "novelty", *(["novelty_map"] if self.mapped else [])]
+        self.encoders = nn.ModuleList(source.encoder for source in fitted.sources)
+        self.heads = nn.ModuleList(expert.head for expert in fitted.experts if isinstance(expert, HeadMember))
+        # These are computed on first use, which must come before the trace.
+        self.experts, self.zero_shot = fitted.readers(fitted.consulted), fitted.zero_shot
+        self.threshold = min(_NEVER, fitted.threshold(fitted.choices.rejection_rate))
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        fitted, features = self.fitted, []
+        for source, (framing,) in zip(fitted.sources, fitted.framings_by_backbone([fitted.framing]), strict=True):
+            size, interpolation = source.encoder.preprocessing.image_size, source.encoder.preprocessing.interpolation
+            features.append(source.encoder(resize(image, FRAMINGS[framing], size, interpolation)))
+        queries = embed_features(self.experts, features)
+        logits = fitted.logits(queries)
+        novelty = fitted.novelty(queries, logits)
+        maps = [fitted.novelty_map(queries)] if self.mapped else []
+        return logits.softmax(1), novelty > self.threshold, novelty, *maps, *(own.pooled for own in features)
+
+    def metadata(self) -> Metadata:
+        fitted = self.fitted
+        return Metadata(
+            classes=[to_json(label) for label in fitted.classes],
+            backbone=fitted.source.name,
+            other_backbones=tuple(source.name for source in fitted.sources[1:]),
+            rejection_rate=fitted.choices.rejection_rate,
+            calibrated=fitted.calibrated,
+            pixel_rule=fitted.pixel_rule,
+            image_size=max(source.encoder.preprocessing.image_size for source in fitted.sources),
+            one_class=fitted.choices.one_class,
+            threshold=self.threshold if self.threshold < _NEVER else None,
+        )
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A traced classifier, which still has all its outputs. ``features`` names those at which the backbones end."""
+
+    model: "ModelProto"
+    features: list[str]
+    metadata: Metadata
+
+    def content(self, novelty: bool = False) -> bytes:
+        """An ONNX file with the two usual outputs, and with ``novelty`` the others that users may ask for."""
+        model = deepcopy(self.model)
+        del model.graph.output[-len(self.features) if novelty else 2 :]
+        model.producer_name, model.producer_version, model.doc_string = "fewsight", __version__, _DESCRIPTION
+        for key, value in self.metadata.model_dump(mode="json").items():
+            model.metadata_props.add(key=key, value=json.dumps(value))
+        return model.SerializeToString()
+
+
+def trace(whole: WholeClassifier) -> Graph:
+    features = [f"pooled_{number}" for number in range(len(whole.encoders))]
+    example = torch.zeros(3, 37, 53, 3, dtype=torch.uint8)  # sizes that the network does not use for anything else
+    with torch.no_grad(), _quietly():
+        program = torch.onnx.export(
+            whole.eval(),
+            (example,),
+            input_names=["image"],
+            output_names=[*whole.outputs, *features],
+            custom_translation_table={torch.ops.aten.gelu.default: _gelu},
+            dynamic_shapes={"image": {0: "batch", 1: "height", 2: "width"}},
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter notes each node's stack trace, with the paths of this installation.
+    graph: Any = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")
+    return Graph(model, features, whole.metadata())
+
+
+def _gelu(x: Any, approximate: str = "none") -> Any:
+    """With the steps in the order in which onnxruntime recognises them, and runs them as one kernel."""
+    from onnxscript import opset18
+
+    op: Any = opset18  # its annotations leave out the plain numbers that it takes
+    if approximate == "tanh":
+        step = op.Tanh(op.Mul(op.Add(x, op.Mul(op.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi)))
+    else:
+        step = op.Erf(op.Div(x, math.sqrt(2)))
+    return op.Mul(op.Mul(x, 0.5), op.Add(step, 1.0))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's libraries log and warn about their own insides. The check of the result is what counts."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def resize(images: Tensor, share: float, size: int, interpolation: str) -> Tensor:
+    """The central ``share`` of each side of uint8 [B, H, W, 3], as float [B, size, size, 3] from 0 to 255."""
+    planes = images.permute(0, 3, 1, 2).float()
+    # Back to 8 bits after each pass, as in Pillow.
+    planes = (planes @ _weights(images.shape[2], share, size, interpolation).T).round().clamp(0, 255)
+    planes = (_weights(images.shape[1], share, size, interpolation) @ planes).round().clamp(0, 255)
+    return planes.permute(0, 2, 3, 1)
+
+
+def _weights(length: int, share: float, size: int, interpolation: str) -> Tensor:
+    """What each of ``length`` pixels gives to each of ``size``: [size, length]."""
+    pixels = torch.arange(length).float() + 0.5
+    side = pixels[-1:] + 0.5  # the length as a tensor, so that a trace keeps it variable
+    step = side * (share / size)
+    centres = side * ((1 - share) / 2) + step * (torch.arange(size).float() + 0.5)
+    x = (pixels - centres[:, None]).abs() / step.clamp_min(1)
+    if interpolation == "bilinear":
+        weights = (1 - x).clamp_min(0)
+    else:  # Keys' cubic with a = -0.5
+        weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2))
+    return weights / weights.sum(1, keepdim=True)

@@ -1,0 +1,1 @@
+"""The classifier for photos that each belong to one of several classes."""

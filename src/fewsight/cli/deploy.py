@@ -1,0 +1,120 @@
+import socket
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fewsight.classifier.presets import MAX_LOSS, choose_backbones
+from fewsight.cli.options import REJECTION_HELP, THUMBNAILS_HELP, Classifier, Device, Plugins, Precision, check_options
+from fewsight.core.errors import UsageError, counted, require_extra
+
+
+def export(
+    classifier: Classifier,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    int8: Annotated[bool, Option("--int8", help="Use 8 bits, for a smaller and quicker file.")] = False,
+    photos: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="With --int8, photos to calibrate and compare on. [default: its own thumbnails]"),
+    ] = None,
+    max_loss: Annotated[
+        float,
+        Option(min=0, metavar="POINTS", help="With --int8, the most accuracy that may be lost."),
+    ] = MAX_LOSS,
+    rejection_rate: Annotated[float | None, Option(help=f"{REJECTION_HELP} [default: as fitted]")] = None,
+    novelty: Annotated[
+        bool, Option("--novelty", help="Add an output with the number behind the unknown flag.")
+    ] = False,
+    plugins: Plugins = None,
+) -> None:
+    """Write the whole classifier as one ONNX file, which runs with onnxruntime alone."""
+    if not int8 and (photos or max_loss != MAX_LOSS):
+        raise UsageError("--photos and --max-loss go with --int8.")
+    from fewsight.classifier.export.export import export_int8, export_onnx
+    from fewsight.classifier.file import read_classifier
+    from fewsight.classifier.header import ClassifierConfig
+    from fewsight.classifier.multiclass.fitting import with_choices
+    from fewsight.classifier.photos import loose_photos
+    from fewsight.core.device import Runtime
+
+    check_options(ClassifierConfig, rejection_rate=rejection_rate or 0)
+    given = loose_photos(photos) if photos else None
+    fitted = with_choices(read_classifier(classifier, Runtime.choose("cpu", "float32")), rejection_rate=rejection_rate)
+    if not int8:
+        difference = export_onnx(fitted, out, novelty)
+        print(f"{_with_size(out)}; on trial images, probabilities differ by {difference:.1g} at most.")
+        return
+    report = export_int8(fitted, out, novelty, given, max_loss)
+    compared = counted(report.photos, "photo") if given else f"{report.photos} altered copies of its own photos"
+    print(f"{_with_size(out)}, against {report.float32_megabytes:.1f} in float32; {report.speed:.1f}× the speed here.")
+    print(f"On {compared}, {report.changes()}. Probabilities moved by {report.largest_difference:.2f} at most.")
+
+
+def _with_size(file: Path) -> str:
+    return f"{file}: {file.stat().st_size / 1e6:.1f} MB"
+
+
+def serve(
+    classifier: Annotated[
+        Path, Argument(help="A .fewsight file, to which changes are saved; it need not exist yet. Or an .onnx file.")
+    ] = Path("classifier.fewsight"),
+    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    token: Annotated[str | None, Option(envvar="FEWSIGHT_TOKEN", help="The secret that callers must send.")] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Another name that callers use for the server. Repeatable.")
+    ] = None,
+    read_only: Annotated[bool, Option("--read-only", help="Classify and explain, but refuse changes.")] = False,
+    max_upload_mb: Annotated[
+        float | None,
+        Option(min=0.001, max=10_000, help="The largest request. [default: 32, and 500 for an archive of photos]"),
+    ] = None,
+    max_queue: Annotated[int, Option(min=1, help="How many requests may wait or run at once.")] = 64,
+    request_log: Annotated[bool, Option(help="Write a line on standard error for each request.")] = True,
+    backbone: Annotated[list[str] | None, Option(help="For a new classifier, as in fit. Repeatable.")] = None,
+    preset: Annotated[str | None, Option(help="For a new classifier, as in fit.")] = None,
+    thumbnails: Annotated[bool, Option(help=f"For a new classifier. {THUMBNAILS_HELP}")] = True,
+    one_class: Annotated[bool, Option("--one-class", help="For a new classifier, as in fit.")] = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Run a web page and a JSON API, to build, try and correct a classifier."""
+    require_extra("serve", "The server", "fastapi", "uvicorn", "python_multipart")
+    from fewsight.classifier.export.exported import ExportedClassifier, is_exported
+    from fewsight.serve.middleware import Policy, is_loopback
+
+    if not (token or is_loopback(host)):
+        raise UsageError(f"Other machines can reach {host}, so it needs a token: set FEWSIGHT_TOKEN, or use --token.")
+    if token and not all("!" <= letter <= "~" for letter in token):
+        raise UsageError("A token may hold only ASCII letters, digits and punctuation.")
+    own_names = [] if is_loopback(host) else [host, socket.gethostname()]
+    policy = Policy(
+        token=token,
+        hosts=frozenset(name.lower() for name in [*own_names, *(allow_host or [])]),
+        loopback_only=is_loopback(host),
+        most_bytes=round((max_upload_mb or 32) * 1e6),
+        most_archive_bytes=round((max_upload_mb or (32 if read_only or is_exported(classifier) else 500)) * 1e6),
+        most_requests=max_queue,
+    )
+
+    from fewsight.serve.app import listen, run_server
+    from fewsight.serve.service import Service
+
+    service: Service
+    if is_exported(classifier):
+        from fewsight.serve.exported import ExportedService
+
+        if backbone or preset or device not in ("auto", "cpu") or precision not in ("auto", "float32"):
+            raise UsageError(f"{classifier}: an ONNX file runs on the CPU, with its own backbone and precision.")
+        service = ExportedService(ExportedClassifier.load(classifier))
+    else:
+        from fewsight.classifier.header import ClassifierConfig
+        from fewsight.core.device import Runtime
+        from fewsight.serve.editing import EditingService
+
+        backbones, runtime = choose_backbones(backbone or [], preset), Runtime.choose(device, precision)
+        choices = ClassifierConfig(thumbnails=thumbnails, one_class=one_class)
+        service = EditingService.open(classifier, backbones, choices, runtime, read_only)
+    with listen(host, port) as listener:
+        run_server(service, policy, listener, request_log)

@@ -1,1 +1,0 @@
-"""The recipe schema, and reading recipes."""

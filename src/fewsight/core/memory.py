@@ -1,0 +1,125 @@
+"""Large arrays that are made once, kept on disk, and shared between runs.
+
+A file holds an array's bytes and then a digest from its maker. It gets its name only when it is whole, and is
+trusted only at its exact size.
+
+Memory for large tensors.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+import psutil
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from fewsight.core import ranks
+from fewsight.core.errors import FewsightError
+from fewsight.core.files import PARTIAL_SUFFIX, cache_folder, replacing
+from fewsight.core.progress import log
+
+_DIGEST_BYTES = 32
+_MAX_BYTES = {"images": 2**36, "embeddings": 2**33}
+_ADVICE = "Set FEWSIGHT_CACHE to another folder."
+
+
+def cached_array(
+    kind: str, key: str, shape: tuple[int, ...], dtype: type, fill: Callable[[Path], bytes]
+) -> tuple[np.ndarray, bytes]:
+    """The array under ``key``, memory-mapped, and its digest.
+
+    If it is missing, ``fill`` writes it into the empty file that it is given, and returns the 32 bytes of the digest.
+    """
+    file, size = cache_folder() / kind / key / "array", prod(shape) * np.dtype(dtype).itemsize
+    if found := _open(file, shape, dtype, size):
+        return found
+    lock = FileLock(file.with_name("lock"))
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info(f"Waiting for another run, which is making the same {kind}.")
+        lock.acquire()
+    except OSError as error:
+        raise FewsightError(f"{file.parent}: cannot be written: {error.strerror}. {_ADVICE}") from None
+    try:
+        if not _open(file, shape, dtype, size):
+            for leftover in file.parent.glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            drop_the_oldest(file.parent.parent.glob("*/array"), _MAX_BYTES[kind] - size)
+            require_disk(file.parent, size, f"The {kind}")
+            with replacing(file) as partial:
+                partial.touch()
+                digest = fill(partial)
+                with partial.open("ab") as written:
+                    written.write(digest)
+        if found := _open(file, shape, dtype, size):
+            return found
+        raise FewsightError(f"{file}: cannot be read back. {_ADVICE}")
+    finally:
+        lock.release()
+
+
+def require_disk(folder: Path, size: int, what: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise FewsightError(
+            f"{folder}: {what} need {size / 1e9:.1f} GB here, and {free / 1e9:.1f} GB are free. {_ADVICE}"
+        )
+
+
+def _open(file: Path, shape: tuple[int, ...], dtype: type, size: int) -> tuple[np.ndarray, bytes] | None:
+    with suppress(OSError), file.open("rb") as opened:
+        if os.fstat(opened.fileno()).st_size == size + _DIGEST_BYTES:
+            with suppress(OSError):  # another user's file
+                os.utime(file)
+            opened.seek(size)
+            digest = opened.read()
+            return np.memmap(opened, dtype, "r", shape=shape), digest
+    return None
+
+
+def drop_the_oldest(files: Iterable[Path], room: int) -> None:
+    """Until the rest fit in ``room`` bytes. A run that has one of these files mapped keeps it to its end."""
+    with suppress(OSError):  # another run may be doing the same
+        for file in sorted(files, key=lambda file: -file.stat().st_mtime):
+            room -= file.stat().st_size
+            if room < 0:
+                file.unlink()
+
+
+_MAX_BYTES_IN_MEMORY = 2**31
+
+
+def room_on(device: torch.device) -> int:
+    """The bytes of memory that this process could have there."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # no container, or one without a limit
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    return total // ranks.local_world_size()
+
+
+def require_memory(size: int, device: torch.device, what: str, advice: str) -> None:
+    if size > (room := room_on(device)):
+        need = f"needs at least {size / 1e9:,.1f} GB of memory"
+        raise FewsightError(f"{what} {need}, and this machine has {room / 1e9:.1f} GB for it. {advice}")
+
+
+def scratch_tensor(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """An empty tensor of ``like``'s type: on its device, or in a temporary file if it is too large for that."""
+    size = prod(shape) * like.element_size()
+    if size <= room_on(like.device) // 3 and (size <= _MAX_BYTES_IN_MEMORY or not like.is_cpu):
+        return like.new_empty(shape)
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    require_disk(cache_folder(), size, "The embeddings")
+    with TemporaryFile(dir=cache_folder()) as file:  # the mapping outlives the name
+        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(like.dtype).view(shape)

@@ -1,0 +1,250 @@
+"""The whole job. The result appears under its name only when it is complete.
+
+Writing a source's images into class folders, and holding their counts against the standard.
+"""
+
+import hashlib
+import io
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+from PIL import Image
+
+from fewsight.core.errors import FewsightError, UsageError, counted, some
+from fewsight.core.files import PARTIAL_SUFFIX
+from fewsight.core.progress import log, track
+from fewsight.data.benchmarks import (
+    DATASET_FILE,
+    DATASET_FORMAT,
+    Benchmark,
+    PreparedDataset,
+    benchmark_named,
+    prepared_dataset,
+)
+from fewsight.data.images import read_image
+from fewsight.data.preparing.loose import Box, annotated_cars, bird_boxes, in_class_folders, listed_in_csv
+from fewsight.data.preparing.packed import in_packed_files
+from fewsight.data.preparing.sources import SourceFile, SourceImage, download, gather, is_web_page
+
+
+def prepare(
+    benchmark: str,
+    source: str | Path | None = None,
+    *,
+    out: str | Path,
+    crop: bool | None = None,
+    rotations: bool | None = None,
+    bgr: bool = False,
+    mirror: str | None = None,
+) -> PreparedDataset:
+    """Lay a standard benchmark out as ``out/{train,val,test}/<class>/``, and check it against the standard's counts.
+
+    Args:
+        benchmark: A name from ``fewsight list datasets``, such as "cifar-fs".
+        source: An archive, a file, or a folder of them. Without it, the official files are downloaded.
+        out: A new or empty folder. It gets its content only when all of it is ready.
+        crop: For CUB, whether to crop to the birds' boxes. By default, as the split's authors do.
+        rotations: For Omniglot, whether each quarter turn is a class of its own. By default it is.
+        bgr: Whether the source's ``.npz`` arrays are in the order blue, green, red.
+        mirror: The address of a folder from which to download the official files.
+
+    Returns:
+        The counts of classes and images by split, the credit, and any ``differences`` from the standard.
+
+    Raises:
+        FewsightError: If the source is damaged or holds no images of the benchmark, or ``out`` holds something else.
+
+    Example:
+        ```python
+        made = fewsight.prepare("cifar-fs", "cifar-100-python.tar.gz", out="data/cifar_fs")
+        print(made.classes, made.differences)
+        ```
+    """
+    standard, out = benchmark_named(benchmark), Path(out)
+    if crop and standard.cropped is None:
+        raise UsageError(f"--crop is for CUB, not for {standard.name}.")
+    if rotations and not standard.rotations:
+        raise UsageError(f"--rotations is for Omniglot, not for {standard.name}.")
+    earlier = prepared_dataset(out)
+    if out.exists() and (out.is_file() or any(out.iterdir())) and (not earlier or earlier.benchmark != standard.name):
+        raise FewsightError(f"{out}: this is not a new or empty folder, so it is left alone.")
+    rotations = standard.rotations and rotations is not False
+    with _workspace(out) as scratch:
+        sources = download(standard, mirror) if source is None else [Path(source)]
+        files = gather(sources, standard, scratch)
+        items = _items(files, sources[0], standard, bgr)
+        boxes, cropping = bird_boxes(files), standard.cropped if crop is None else crop
+        if cropping and not boxes:
+            if crop:
+                raise FewsightError(f"{sources[0]}: --crop needs CUB's images.txt and bounding_boxes.txt.")
+            log.warning(
+                f"{sources[0]}: there are no boxes, so the images stay as they are. FEAT's copy is cropped already."
+            )
+        counts = write_items(items, standard, scratch / "result", boxes if cropping else {}, rotations)
+        found, partial = differences(counts, standard)
+        dataset = PreparedDataset(
+            benchmark=standard.name,
+            credit=standard.credit,
+            classes={split: len(classes) for split, classes in counts.items()},
+            images={split: classes.total() for split, classes in counts.items()},
+            cropped=cropping if boxes else None,
+            rotations=rotations,
+            partial=partial,
+            differences=found,
+        )
+        if earlier is None:
+            DATASET_FORMAT.write_json(scratch / "result" / DATASET_FILE, dataset)
+            _move_into_place(scratch / "result", out.resolve())
+        elif earlier.model_dump(exclude={"credit"}) != dataset.model_dump(exclude={"credit"}):
+            raise FewsightError(
+                f"{out}: this holds another version of {standard.name}. Delete it, or use a new folder."
+            )
+        else:
+            log.info(f"{out}: this was already prepared, with the same counts, and is left as it is.")
+    return dataset
+
+
+def _move_into_place(result: Path, out: Path) -> None:
+    """``out`` is missing or empty. An empty one is filled, as Windows cannot replace it and a shell may be in it."""
+    if not out.exists():
+        result.rename(out)
+        return
+    # The note goes last, so that a folder which has it is whole.
+    for part in sorted(result.iterdir(), key=lambda part: part.name == DATASET_FILE):
+        shutil.move(part, out / part.name)
+
+
+def _items(files: list[SourceFile], source: Path, benchmark: Benchmark, bgr: bool) -> Iterator[SourceImage]:
+    """From the first layout that the files have. Lists come before folders, since they choose among all of ImageNet."""
+    layouts = (
+        listed_in_csv(files, benchmark),
+        annotated_cars(files, benchmark),
+        in_packed_files(files, benchmark, bgr),
+        in_class_folders(files, benchmark),
+    )
+    for items in layouts:
+        if first := next(items, None):
+            return chain([first], items)
+    found = (
+        "this is a web page" if source.is_file() and is_web_page(source) else f"it holds no images of {benchmark.name}"
+    )
+    raise FewsightError(
+        f"{source}: {found}. Expected {benchmark.expected}. If there are several files, give their folder."
+    )
+
+
+@contextmanager
+def _workspace(out: Path) -> Iterator[Path]:
+    """A hidden folder beside ``out``. What a killed job left in it is thrown away."""
+    home = out.resolve().with_name(f".{out.resolve().name}{PARTIAL_SUFFIX}")
+    home.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(home / "lock").acquire(blocking=False)
+    except Timeout:
+        raise FewsightError(f"{out}: another `fewsight prepare` is writing this folder.") from None
+    try:
+        with held:
+            shutil.rmtree(home / "files", ignore_errors=True)
+            (home / "files").mkdir()
+            try:
+                yield home / "files"
+            finally:
+                shutil.rmtree(home / "files", ignore_errors=True)
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
+
+
+Counts = dict[str, Counter[str]]
+"""The number of images, by split and class."""
+
+_TURNS = {90: Image.Transpose.ROTATE_90, 180: Image.Transpose.ROTATE_180, 270: Image.Transpose.ROTATE_270}
+
+
+def write_items(
+    items: Iterable[SourceImage], benchmark: Benchmark, folder: Path, boxes: dict[str, Box], rotations: bool
+) -> Counts:
+    """Every image is decoded once, as a check. A file is copied byte for byte unless it is cropped or turned."""
+    counts: Counts = {split: Counter() for split in benchmark.classes}
+    written: set[bytes] = set()
+    with track("Writing images", benchmark.images) as advance:
+        for item in items:
+            content, name = _encoded(item)
+            # A folder may hold both an archive and its unpacked copy.
+            if (key := hashlib.sha256(repr((item.label, name)).encode() + content).digest()) in written:
+                continue
+            written.add(key)
+            image = read_image(content, None if boxes or rotations else 1, name=item.origin)
+            if boxes:
+                image, name = _cropped(image, boxes.get(name.stem), item), name.with_suffix(".png")
+                content = _png(image)
+            split = item.split or benchmark.split_of[item.label]
+            home = folder / split / item.label.replace("/", "-")
+            if (home / name).exists():  # two pools that both count from 1
+                name = name.with_stem(f"{name.stem}-{key.hex()[:8]}")
+            _write(home / name, content)
+            if rotations:
+                plain = image.convert("L") if _is_grey(image) else image
+                for degrees, turn in _TURNS.items():
+                    _write(
+                        home.with_name(f"{home.name}-{degrees:03}") / name.with_suffix(".png"),
+                        _png(plain.transpose(turn)),
+                    )
+            counts[split][item.label] += 1
+            advance(1)
+    return counts
+
+
+def differences(counts: Counts, benchmark: Benchmark) -> tuple[list[str], bool]:
+    """How the counts differ from the standard's, and whether anything is lacking."""
+    found: list[tuple[str, int, int]] = []
+    for split, classes in counts.items():
+        found.append((f"{split} classes", len(classes), len(benchmark.classes[split])))
+        if split in benchmark.images_per_split:
+            found.append((f"{split} images", classes.total(), benchmark.images_per_split[split]))
+    found.append(("images in all", sum(classes.total() for classes in counts.values()), benchmark.images))
+    lines = [f"{have:,} {what}, not {wanted:,}" for what, have, wanted in found if have != wanted]
+    each = benchmark.images_per_class
+    odd = {name: count for classes in counts.values() for name, count in classes.items() if each and count != each}
+    if odd:
+        listed = some((f"{name} has {count}" for name, count in sorted(odd.items())), 3)
+        lines.append(f"{counted(len(odd), 'class')} without the usual {each} images ({listed})")
+    return lines, any(have < wanted for _, have, wanted in found) or any(count < (each or 0) for count in odd.values())
+
+
+def _encoded(item: SourceImage) -> tuple[bytes, Path]:
+    if isinstance(item.content, Path):
+        return item.content.read_bytes(), Path(item.name)
+    if isinstance(item.content, np.ndarray):
+        return _png(read_image(item.content, name=item.origin)), Path(f"{item.name}.png")
+    return item.content, Path(item.name + (".png" if item.content.startswith(b"\x89PNG") else ".jpg"))
+
+
+def _cropped(image: Image.Image, box: Box | None, item: SourceImage) -> Image.Image:
+    """A few of CUB's boxes reach past the edge."""
+    left, top, width, height = np.nan_to_num(box or (0, 0, 0, 0))
+    edges = np.rint([left, top, left + width, top + height]).clip(0, image.size * 2).astype(int).tolist()
+    if edges[2] <= edges[0] or edges[3] <= edges[1]:
+        raise FewsightError(f"{item.origin}: bounding_boxes.txt has no box inside this image.")
+    return image.crop(tuple(edges))
+
+
+def _is_grey(image: Image.Image) -> bool:
+    pixels = np.asarray(image)
+    return bool((pixels[..., 0] == pixels[..., 1]).all() and (pixels[..., 0] == pixels[..., 2]).all())
+
+
+def _png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)

@@ -1,1 +1,0 @@
-"""A small, real experiment that needs no download."""

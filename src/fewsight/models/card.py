@@ -1,0 +1,133 @@
+"""What a model file says of its weights: the run that made them, and the runs that it started from.
+
+The trained models that come with fewsight.
+"""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fewsight.core.formats import FileFormat
+from fewsight.core.recipe import Recipe, plan_stages
+from fewsight.core.settings import Settings
+from fewsight.data.pixel_rule import FIRST_RULE, PixelRule
+
+Untrained = Literal["model", "head"]
+
+
+class RunRecord(Settings):
+    """All that is needed to repeat a run. ``classes`` and ``fingerprints`` are by split."""
+
+    command: str
+    recipe: Recipe
+    overrides: dict[str, Any]
+    seed: int
+    classes: dict[str, list[str]]
+    fingerprints: dict[str, str]
+    versions: dict[str, str]
+    hardware: str
+    precision: str
+    threads: int
+    processes: int = 1
+    label_column: str | None = None
+    path_column: str | None = None
+    pixel_rule: PixelRule = FIRST_RULE
+    origins: list["Origin"] = Field(default_factory=list)
+    """The runs that came before this one, oldest first. It started from the weights of the last."""
+    made_by: Literal["train", "import", "own loop"] = "train"
+    unknown_classes: bool = False
+    """Nobody said which classes the weights were trained on."""
+    pretrained: bool = False
+    """The backbone came with weights that were learned from outside data."""
+    plugins: dict[str, str] = Field(default_factory=dict)
+    """A digest of the code of each plugin that the run used, by the plugin's name."""
+
+    @property
+    def earlier_steps(self) -> int:
+        return sum(origin.card.steps_done for origin in self.origins)
+
+    @property
+    def earlier_seconds(self) -> float:
+        return sum(origin.card.seconds for origin in self.origins)
+
+    def classes_in_chain(self, split: str) -> list[str]:
+        """The classes that served as ``split`` for this run or for any before it."""
+        runs = [self, *(origin.card.run for origin in self.origins)]
+        return list(dict.fromkeys(name for run in runs for name in run.classes.get(split, [])))
+
+
+class ModelCard(Settings):
+    """The weights are those after ``step``, of the ``steps_done`` so far in ``seconds``. All count this run alone."""
+
+    run: RunRecord
+    step: int
+    steps_done: int
+    seconds: float
+    validation_accuracy: float | None
+
+    @property
+    def chain(self) -> list["ModelCard"]:
+        """The cards of all the runs that led to these weights, ending with this one."""
+        return [*(origin.card for origin in self.run.origins), self]
+
+    @property
+    def total_steps(self) -> int:
+        return self.run.earlier_steps + self.steps_done
+
+    @property
+    def total_seconds(self) -> float:
+        return self.run.earlier_seconds + self.seconds
+
+    @property
+    def core_seconds(self) -> float:
+        """Of the whole chain, whose runs need not have had the same number of threads."""
+        return sum(card.seconds * card.run.threads * card.run.processes for card in self.chain)
+
+    @property
+    def pretrained(self) -> bool:
+        return any(card.run.pretrained for card in self.chain)
+
+    @property
+    def unknown_classes(self) -> bool:
+        return any(card.run.unknown_classes for card in self.chain)
+
+    @property
+    def backbone_trained(self) -> bool:
+        return self.pretrained or any(card.step or card.run.made_by != "train" for card in self.chain)
+
+    @property
+    def head_trained(self) -> bool:
+        """Whether the head's own weights, if it has any, have been trained on episodes since they were drawn."""
+        trained = False
+        for card, inherits in zip(self.chain, [False, *(origin.head_kept for origin in self.run.origins)], strict=True):
+            trained = (trained and inherits) or card.run.made_by == "own loop"
+            for stage, steps, _ in plan_stages(card.run.recipe):
+                if max(0, steps.start) < min(card.step, steps.stop):
+                    restarted = stage.teacher == "distil" and steps.start >= 0
+                    trained = stage.episodes or (trained and not restarted)
+        return trained
+
+
+class Origin(Settings):
+    """A model that the next run of a chain started from. ``source`` is what that run's recipe called it."""
+
+    source: str
+    sha256: str
+    head_kept: bool
+    """The next run took the head's weights as well as the backbone's."""
+    card: ModelCard
+    """Its own origins are left out, as they stand before it in the same list."""
+
+
+RunRecord.model_rebuild()
+ModelCard.model_rebuild()
+
+MODEL_FORMAT = FileFormat("model", 2, ModelCard)
+
+
+_SHIPPED = Path(__file__).parent / "shipped"
+
+
+def shipped_models() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_SHIPPED.glob("*.safetensors"))}

@@ -1,0 +1,182 @@
+"""The code behind a model: the versions of libraries, and the digests of plugins.
+
+The model file: weights, the recipe that rebuilds the network, and a record of its training.
+
+Finding a model by what the user called it.
+
+Noticing the training that a model lacks.
+"""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from fewsight.core.errors import FewsightError, UsageError, some, suggest
+from fewsight.core.progress import log
+from fewsight.core.recipe import Recipe
+from fewsight.core.settings import SettingError
+from fewsight.core.version import __version__
+from fewsight.methods import HEADS, Head
+from fewsight.models.backbones import BACKBONES
+from fewsight.models.card import MODEL_FORMAT, ModelCard, RunRecord, Untrained, shipped_models
+from fewsight.models.network import FewShotModel
+
+
+def library_versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("numpy", "numba", "pillow")}
+    # torch's own string also names the build, such as +cu130.
+    return {"fewsight": __version__, "python": platform.python_version(), "torch": str(torch.__version__)} | libraries
+
+
+def plugin_digests(recipe: Recipe) -> dict[str, str]:
+    """The plugins that define the recipe's backbone and head, which must have been looked up already."""
+    return BACKBONES.plugins_of(recipe.backbone.name) | HEADS.plugins_of(recipe.head.name)
+
+
+def warn_of_changed_plugins(name: object, record: RunRecord) -> None:
+    """A plugin that was only moved or renamed is still the same code."""
+    loaded = plugin_digests(record.recipe).values()
+    if changed := [plugin for plugin, digest in record.plugins.items() if digest not in loaded]:
+        log.warning(f"{name}: the code of {some(changed)} has changed since it was trained, so results may differ.")
+
+
+Weights = dict[str, Tensor]
+
+MODEL_FILE = "model.safetensors"
+_TRAINING_ONLY = "training/"  # before the names of layers that only a later run needs, such as the base classifier
+_BACKBONE_FILE = "backbone/"  # before the names of a pretrained backbone's files, which are kept as bytes
+
+
+def write_model(
+    path: Path,
+    card: ModelCard,
+    weights: Weights,
+    training_only: Weights,
+    backbone_files: dict[str, bytes] | None = None,
+) -> None:
+    tensors = weights | {_TRAINING_ONLY + name: value for name, value in training_only.items()}
+    for name, content in (backbone_files or {}).items():
+        tensors[_BACKBONE_FILE + name] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+    MODEL_FORMAT.write(path, card, tensors)
+
+
+def read_weights(path: Path) -> tuple[ModelCard, Weights, Weights]:
+    """The card, the model's weights, and those of the layers that only training needs."""
+    card, tensors = MODEL_FORMAT.read(path)
+    return card, _of_the_model(tensors), under(_TRAINING_ONLY, tensors)
+
+
+def read_model(path: Path) -> tuple[FewShotModel, ModelCard]:
+    card, tensors = MODEL_FORMAT.read(path)
+    files = {name: content.numpy().tobytes() for name, content in under(_BACKBONE_FILE, tensors).items()}
+    try:
+        with torch.random.fork_rng([]):  # the initial weights are thrown away; so is their use of the generator
+            model = FewShotModel.from_recipe(card.run.recipe, files)
+    except (SettingError, UsageError) as error:
+        raise FewsightError(f"{path}: {error}") from None
+    warn_of_changed_plugins(path, card.run)
+    load_weights(model, _of_the_model(tensors), path)
+    return model.eval(), card
+
+
+def load_weights(module: nn.Module, weights: Weights, path: Path) -> None:
+    # The first release's checksum does not cover types, and torch would convert any type in silence.
+    expected = module.state_dict()
+    if changed := [name for name in expected if name in weights and not _is_stored_type(weights[name], expected[name])]:
+        raise FewsightError(f"{path}: the file is damaged: the type of {some(changed, 3)} has been changed.")
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[-1].strip()
+        raise FewsightError(f"{path}: the weights do not fit the network that it describes: {cause}") from None
+
+
+def under(prefix: str, weights: Weights) -> Weights:
+    """The weights whose names start with ``prefix``, without it."""
+    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+
+
+def fits(module: nn.Module, weights: Weights) -> bool:
+    """Whether ``weights`` have exactly the names and shapes of the module's own."""
+    return _shapes(module.state_dict()) == _shapes(weights)
+
+
+def _of_the_model(tensors: Weights) -> Weights:
+    return {name: value for name, value in tensors.items() if not name.startswith((_TRAINING_ONLY, _BACKBONE_FILE))}
+
+
+def _shapes(weights: Weights) -> dict[str, torch.Size]:
+    return {name: value.shape for name, value in weights.items()}
+
+
+def _is_stored_type(found: Tensor, expected: Tensor) -> bool:
+    halved = expected.is_floating_point() and found.dtype == torch.float16
+    return halved or found.dtype == expected.dtype
+
+
+def model_file(source: str | Path) -> Path:
+    """The file of a run folder or a shipped model, or ``source`` itself. What is on disk comes first."""
+    path = Path(source)
+    if path.is_file():
+        return path
+    if (path / MODEL_FILE).exists():
+        return path / MODEL_FILE
+    if str(source) in shipped_models():
+        return shipped_models()[str(source)]
+    if path.is_dir():
+        raise FewsightError(f"{path}: this is not a run folder, because it has no {MODEL_FILE}.")
+    raise FewsightError(
+        f"{source}: there is no such run folder or shipped model. {suggest(str(source), shipped_models())}"
+    )
+
+
+def load_model(source: str | Path) -> FewShotModel:
+    """Open a trained model as a torch module, on the CPU and in evaluation mode.
+
+    Args:
+        source: A run folder, a model file or a shipped model's name.
+
+    Returns:
+        The model. Its ``embed`` takes images ``[B, S, S, 3]`` from 0 to 255 at the recipe's size, and gives the
+        embeddings that its ``head`` scores. Its ``encoder`` takes the same images and gives ``Features``.
+
+    Example:
+        ```python
+        model = fewsight.load_model("protonet-conv4-cifar-fs")
+        vectors = model.embed(torch.randint(256, (8, 32, 32, 3)))
+        ```
+    """
+    return read_model(model_file(source))[0]
+
+
+def untrained_part(card: ModelCard | None, model: FewShotModel | None) -> Untrained | None:
+    """What was never trained of the weights that ``card`` describes, as ``model`` uses them, if anything."""
+    if card is None:
+        return None
+    if not card.backbone_trained:
+        return "model"
+    return "head" if model and model.head.traits.needs_training and not card.head_trained else None
+
+
+def warn_of_borrowed_head(name: str, method: str, head: Head) -> None:
+    """For a ``head`` that needs no training, on features that were trained without it."""
+    if head.traits.trained_into_the_backbone:
+        log.warning(f"{name} was not trained as '{method}' is, so this is only that method's last layer.")
+    if head.traits.observes_base != "never":
+        log.warning(f"{name} was not trained with '{method}', so the mean of its base classes is taken as 0.")
+
+
+def warn_if_untrained(name: str, card: ModelCard | None, model: FewShotModel | None) -> Untrained | None:
+    """Without a ``model``, only the backbone is used."""
+    part = untrained_part(card, model)
+    if part == "model":
+        log.warning(f"{name} was never trained: its weights are random, so this is no result of its method.")
+    elif part == "head" and model:
+        log.warning(
+            f"{name}: the '{model.method}' head was never trained on episodes, so its weights are random. "
+            "Train it in a stage with episodes = true, or use a head that needs no training."
+        )
+    return part

@@ -1,1 +1,0 @@
-"""Text summaries and self-contained HTML pages."""

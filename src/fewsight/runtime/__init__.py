@@ -1,1 +1,0 @@
-"""Devices, precision, memory and progress."""

@@ -1,0 +1,237 @@
+"""The classifier as it is now, which is also the answer to every change.
+
+What the server says about itself, and about new photos.
+
+The heap: photos that wait for a label.
+
+The JSON bodies of requests.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+ClassId = Annotated[str, Field(description="A class's id.", examples=["9c41d07be215"])]
+PhotoId = Annotated[str, Field(description="A digest of the photo's pixels.", examples=["5e0b7a1c9d34f862"])]
+Revision = Annotated[int, Field(description="Rises with each change while the server runs.", examples=[4])]
+Session = Annotated[str, Field(description="Differs after a restart, when revisions start at 0.", examples=["3fa9c2"])]
+
+
+class KnownPhoto(BaseModel):
+    id: PhotoId
+    name: str = Field(description="The name of the file that it came from.", examples=["nut-1.jpg"])
+    has_thumbnail: bool = Field(description="Whether the classifier keeps a small copy of it.", examples=[True])
+
+
+class KnownClass(BaseModel):
+    label: str = Field(description="The class's name, as text.", examples=["nut"])
+    id: str = Field(description="Follows the class through renames, until the server stops.", examples=["9c41d07be215"])
+    description: str | None = Field(None, description="The words that are read in place of its name.")
+    tested: int = Field(0, description="How many of its photos were held out.", examples=[5])
+    right: int = Field(0, description="How many of those were answered rightly.", examples=[4])
+    accuracy: float | None = Field(None, description="That share, in percent; null if untested.", examples=[80.0])
+    photos: list[KnownPhoto] = Field([], description="Its labelled photos.")
+
+
+class Suspect(BaseModel):
+    photo: KnownPhoto = Field(description="A photo that may be mislabelled. The remedy is to move or remove it.")
+    class_id: ClassId
+    looks_like: str = Field(description="The id of the class that it was taken for.", examples=["07aa5c3e91b8"])
+    probability: float = Field(description="Of the class that it looks like.", examples=[0.93])
+    own_probability: float = Field(description="Of its own class.", examples=[0.02])
+
+
+class PlacedPhoto(KnownPhoto):
+    class_id: ClassId
+
+
+class Duplicates(BaseModel):
+    photos: list[PlacedPhoto] = Field(description="Photos with the same pixels, or nearly. The remedy is to keep one.")
+    contradiction: bool = Field(description="Whether they are filed under several classes.")
+
+
+class Confusion(BaseModel):
+    class_id: ClassId
+    taken_for: str = Field(description="The id of the class that was answered.", examples=["07aa5c3e91b8"])
+    count: int = Field(description="How many held-out photos were confused so.", examples=[1])
+    photos: list[KnownPhoto] = Field(description="Those photos.")
+    lookalikes: list[KnownPhoto] = Field(description="The photos of the other class that are nearest to them.")
+
+
+class Preset(BaseModel):
+    name: str = Field(description="As `fewsight fit --preset` takes it.", examples=["default"])
+    description: str = Field(description="What it is good for.", examples=["A good choice for most photos."])
+    reads_text: bool = Field(description="Whether it uses the classes' names and descriptions.")
+
+
+class PhotoStatus(BaseModel):
+    name: str = Field(description="The file's name.", examples=["new.jpg"])
+    id: str | None = Field(None, description="The photo's id; null if unreadable.", examples=["5e0b7a1c9d34f862"])
+    status: Literal["new", "moved", "already", "unreadable"] = Field(
+        description="Whether it was new, came from another class, was there already, or could not be read.",
+        examples=["new"],
+    )
+    label: str | None = Field(None, description="The class that has it now.", examples=["nut"])
+    moved_from: str | None = Field(None, description="The class that had it before.")
+    error: str | None = Field(None, description="Why it could not be read.")
+
+
+class Version(BaseModel):
+    revision: Revision
+    session: Session
+
+
+class State(Version):
+    file_name: str = Field(description="The name of the classifier's file.", examples=["parts.fewsight"])
+    ready: bool = Field(description="Whether photos can be classified.", examples=[True])
+    read_only: bool = Field(description="Whether changes are refused.")
+    one_class: bool = Field(description="Whether it knows only good photos. Its verdict is then `unknown`.")
+    classes: list[KnownClass] = Field(description="Sorted by label, with those that have no photo yet.")
+    accuracy: float | None = Field(
+        None, description="Cross-validated, in percent; null until a class has two photos.", examples=[90.0]
+    )
+    interval: tuple[float, float] | None = Field(None, description="Its 95% interval.", examples=[[59.6, 98.2]])
+    threshold: float | None = Field(
+        None, description="The novelty above which a photo is unknown; null if none ever is.", examples=[0.48]
+    )
+    untested: list[str] = Field([], description="The classes about which the accuracy says nothing.")
+    fixed_camera: list[str] = Field([], description="The classes that were tested only on frames of one scene.")
+    suspects: list[Suspect] = Field([], description="Photos that may be mislabelled, the likeliest first.")
+    duplicates: list[Duplicates] = Field([], description="Groups of files that are one photo.")
+    confusions: list[Confusion] = Field([], description="The 50 pairs of classes that are confused most often.")
+    backbones: list[str] = Field([], description="Their names.", examples=[["hf:facebook/dinov2-small"]])
+    preset: str | None = Field(None, description="The preset that has these backbones, if any.", examples=["default"])
+    presets: list[Preset] = Field([], description="Those that there are.")
+    can_choose_preset: bool = Field(False, description="True while neither the classifier nor the heap has a photo.")
+    reads_text: bool = Field(False, description="Whether classes can be described in words.")
+    can_export: bool = Field(False, description="Whether it is ready, and the `onnx` extra is installed.")
+    undo: str | None = Field(None, description="The change that would be undone.", examples=["add 1 photo to nut"])
+    redo: str | None = Field(None, description="The change that would be made again.")
+    done: str | None = Field(None, description="What this request did; null if it changed nothing.")
+    outcomes: list[PhotoStatus] = Field(
+        [], description="What became of each photo that this request brought, in order."
+    )
+
+
+NOVELTY = "The number behind `unknown`: higher is stranger."
+
+
+class Health(BaseModel):
+    status: str = Field("ok", description="Always `ok`.", examples=["ok"])
+    ready: bool = Field(description="Whether photos can be classified.", examples=[True])
+    token_required: bool = Field(description="Whether the routes under /api need a token.")
+    read_only: bool = Field(description="Whether changes are refused.")
+    one_class: bool = Field(description="Whether the classifier knows only good photos, and flags what is new.")
+    editor: bool = Field(description="False for an ONNX file, which only classifies.", examples=[True])
+    changes_waiting: int = Field(description="How many changes and other long jobs wait or run.", examples=[0])
+    max_upload_bytes: int = Field(description="The largest request.", examples=[32_000_000])
+    max_archive_bytes: int = Field(description="The same for /api/archive.", examples=[500_000_000])
+    max_files: int = Field(description="The most files in one request.", examples=[64])
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="The cause.", examples=["new.jpg: the file is empty."])
+
+
+class Candidate(BaseModel):
+    label: Any = Field(description="A class. One that was fitted from Python may be a number.", examples=["nut"])
+    probability: float = Field(description="From 0 to 1.", examples=[0.97])
+
+
+class Answer(BaseModel):
+    name: str = Field(description="The file's name.", examples=["new.jpg"])
+    label: Any = Field(description="The best class, even when the photo is unknown.", examples=["nut"])
+    probability: float = Field(description="That class's probability, from 0 to 1.", examples=[0.97])
+    unknown: bool = Field(description="Whether the photo looks like none of the labelled ones.")
+    novelty: float | None = Field(description=f"{NOVELTY} Null if an ONNX file does not give it.", examples=[0.21])
+    calibrated: bool = Field(description="Whether the probabilities were tested on held-out photos.", examples=[True])
+    top: list[Candidate] = Field(description="The five best classes, the best first.")
+
+
+class Unreadable(BaseModel):
+    name: str = Field(description="The file's name.")
+    error: str = Field(description="Why the file could not be classified.")
+
+
+class Explained(Answer):
+    label: Any = Field(description="The class that was asked for, or else the best.", examples=["nut"])
+    asked: bool = Field(description="Whether the request named the class. The best class is always first in `top`.")
+    support: list[KnownPhoto] = Field(description="The labelled photos that speak most for the class.")
+    picture: str = Field(description="The upright photo, as a JPEG data URI.", examples=["data:image/jpeg;base64,…"])
+    heat_map: str | None = Field(
+        description="The same under its heat map; null if the head has no gradient.",
+        examples=["data:image/jpeg;base64,…"],
+    )
+
+
+class HeapCandidate(BaseModel):
+    class_id: ClassId
+    probability: float = Field(description="From 0 to 1.", examples=[0.97])
+
+
+class HeapAnswer(HeapCandidate):
+    unknown: bool = Field(description="Whether the photo looks like none of the labelled ones.")
+    novelty: float = Field(description=NOVELTY, examples=[0.21])
+    top: list[HeapCandidate] = Field(description="The three best classes, the best first.")
+
+
+class HeapPhoto(BaseModel):
+    id: PhotoId
+    name: str = Field(description="The name of the first file that had these pixels.", examples=["new.jpg"])
+    class_id: str | None = Field(description="The class that has the photo; null until it is labelled.")
+    answer: HeapAnswer | None = Field(description="Null once it is labelled, and while there is no classifier.")
+
+
+class HeapListing(Version):
+    limit: int = Field(description="The most files that the heap holds.", examples=[2000])
+    photos: list[HeapPhoto] = Field(description="In the order in which they came.")
+
+
+class HeapReceipt(BaseModel):
+    count: int = Field(description="How many photos the heap has now.", examples=[1])
+    outcomes: list[PhotoStatus] = Field([], description="What became of each file that this request brought, in order.")
+
+
+BY_ID = "The class's id, in place of `label`. It finds the class even after a rename."
+_LONGEST_DESCRIPTION = 1000
+
+OptionalClassId = Annotated[str | None, Field(description=BY_ID)]
+
+
+class NewClass(BaseModel):
+    label: str = Field(description="A name of 1 to 200 characters that no class has.")
+
+
+class ClassChange(BaseModel):
+    label: str | None = Field(None, description="The class to change.")
+    class_id: OptionalClassId = None
+    new_label: str | None = Field(None, description="Its new name.")
+    description: str | None = Field(
+        None, max_length=_LONGEST_DESCRIPTION, description="Words to read in place of its name. Empty removes them."
+    )
+
+
+class Move(BaseModel):
+    label: str | None = Field(None, description="The class, new or not, that the photo goes to.")
+    class_id: OptionalClassId = None
+
+
+class MoveMany(Move):
+    ids: list[str] = Field(description="The photos' ids.")
+
+
+class KeptDuplicate(BaseModel):
+    keep: PhotoId
+    class_id: ClassId
+
+
+class HeapLabel(Move):
+    id: PhotoId
+
+
+class HeapLabels(BaseModel):
+    labels: list[HeapLabel] = Field(description="A class for each of some of the heap's photos.")
+
+
+class PresetChoice(BaseModel):
+    preset: str = Field(description="`fast`, `default` or `best`.")

@@ -1,0 +1,327 @@
+"""An experiment on one data set: its plan, and carrying that out.
+
+One experiment or sweep on each of several data sets, and the table that holds them all.
+"""
+
+import re
+import typing
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from fewsight.core.device import Runtime
+from fewsight.core.errors import FewsightError, UsageError, counted, suggest
+from fewsight.core.files import require_writable, write_bytes
+from fewsight.core.progress import log
+from fewsight.core.recipe import Part
+from fewsight.data.labelled import open_data
+from fewsight.data.splits import evaluation_classes, training_splits
+from fewsight.evaluation.paired import SeedGroup, paired_difference
+from fewsight.evaluation.protocol import Protocol
+from fewsight.evaluation.result import Evaluation
+from fewsight.evaluation.table import Table
+from fewsight.models.network import FewShotModel, head_part, require_no_names
+from fewsight.models.weights import load_model
+from fewsight.training.experiments import outcome as presenting
+from fewsight.training.experiments.definition import (
+    MAX_SEEDS,
+    Budget,
+    Definition,
+    ExperimentOptions,
+    Row,
+    View,
+    read_definition,
+)
+from fewsight.training.experiments.outcome import OUTCOME_FORMAT, Cell, ExperimentResult, RowResult
+from fewsight.training.experiments.plan import RowRecipe, TrainingData, data_name, estimated_seconds, row_recipe
+from fewsight.training.experiments.running import (
+    OutOfTimeError,
+    PlannedRun,
+    PlannedTest,
+    Resources,
+    RunStore,
+    run_tests,
+)
+from fewsight.training.experiments.verdicts import judged
+from fewsight.training.experiments.views import make_views, read_boxes, views_folder
+
+
+class Experiment:
+    """Making one checks all that can be checked without training, and writes nothing.
+
+    ``command`` is recorded in the result. ``place_of`` says where the user wrote a row, for errors in it.
+    """
+
+    def __init__(
+        self, definition: Definition, request: ExperimentOptions, command: str, place_of: Callable[[Row], str]
+    ) -> None:
+        _check_options(definition, request)
+        self.definition, self.request, self._command, self._place_of = definition, request, command, place_of
+        self._rows = [row for row in definition.rows if row.only_at in (None, request.budget)]
+        if not self._rows:
+            raise UsageError(f"--budget {request.budget}: {definition.name} has no rows at this budget.")
+        self.data = TrainingData.of(request.data)
+        self._target = None if request.target is None else data_name(request.target)
+        self._boxes = read_boxes(request.boxes) if request.boxes else {}
+        self._views = views_folder(request.data, self._boxes, request.out)
+        self._store = RunStore(request.out / "runs", self.data.listing)
+        self.tests = {row.name: self._tests_of(row) for row in self._rows}
+        self._check_tested_classes()
+
+    @classmethod
+    def named(cls, source: str, request: ExperimentOptions) -> "Experiment":
+        """A built-in experiment, or a TOML file."""
+        command = request.command("experiment", source)
+        return cls(read_definition(source), request, command, lambda row: f"{source}: the row '{row.name}':")
+
+    @property
+    def file(self) -> Path:
+        """Of the results, without a suffix."""
+        split = None if self.request.split == "test" else self.request.split
+        return result_path(self.request.out, self.definition.name, self.data.name, self._target, self._budget, split)
+
+    def plan(self, device: str = "auto") -> str:
+        """Each row's runs, and a rough time for the training that is left."""
+        chosen, seen, lines, total = Runtime.choose(device).device, set[Path](), [], 0.0
+        for name, tests in self.tests.items():
+            runs = list({test.run.folder: test.run for test in tests if test.run.folder not in seen}.values())
+            if not runs:
+                lines.append(f"  {name}: reuses a run above")
+                continue
+            seen |= {run.folder for run in runs}
+            left = [_share_left(run) for run in runs]
+            recipe = runs[0].recipe
+            steps = counted(recipe.resolved.train.steps, "step")
+            line = f"  {name}: {counted(len(runs), 'run')} of {recipe.source}, {steps} each, {left.count(0)} done"
+            unfinished = [(share, run.recipe.resolved) for share, run in zip(left, runs, strict=True) if share]
+            seconds = sum(share * estimated_seconds(resolved, chosen) for share, resolved in unfinished)
+            lines.append(f"{line}; {_duration(seconds)}" if seconds else line)
+            total += seconds
+        heading = f"{self.definition.title}. Data: {self.data.name}."
+        if self._budget:
+            heading += f" Budget: {self._budget}."
+        ending = f"Estimated training time on {chosen}: {_duration(total)}. Heads and testing add to that."
+        return "\n".join([heading, *lines, ending])
+
+    def run(self, resources: Resources) -> ExperimentResult:
+        """Train and test what is left, or raise ``OutOfTimeError``."""
+        request = self.request
+        require_writable(self.file)
+        if request.boxes:
+            make_views(request.data, self._boxes, request.boxes, self._views)
+        results = iter(run_tests([t for tests in self.tests.values() for t in tests], resources, request.plugins))
+        return self._outcome({name: [next(results) for _ in tests] for name, tests in self.tests.items()})
+
+    def run_and_save(self, resources: Resources) -> ExperimentResult:
+        outcome = self.run(resources)
+        OUTCOME_FORMAT.write_json(self.file.with_suffix(".json"), outcome)
+        table = presenting.table(outcome)
+        report = f"# {outcome.title}\n\n{presenting.markdown(outcome)}"
+        for suffix, text in ((".md", report), (".tex", table.latex()), (".csv", table.csv())):
+            write_bytes(self.file.with_suffix(suffix), text.encode())
+        presenting.save_plots(outcome, self.file)
+        return outcome
+
+    @property
+    def _budget(self) -> Budget | None:
+        """The cpu budget changes nothing in rows that name their recipes."""
+        as_they_stand = self.request.budget == "cpu" and all(row.recipe for row in self._rows)
+        return None if as_they_stand else self.request.budget
+
+    @property
+    def _published_on(self) -> str | None:
+        known = self.definition.benchmarks
+        return self.request.published or (self.data.name if self.data.name in known else next(iter(known), None))
+
+    def _tests_of(self, row: Row) -> list[PlannedTest]:
+        definition, request, tests = self.definition, self.request, []
+        train_on, test_on = self._view(row.train_on), request.target or self._view(row.test_on)
+        view = None if row.train_on == "whole" else train_on.parts[-2:]
+        # Stored tests are found by their options, and the first release had no choice of these two.
+        size = definition.model_dump(include={"ways", "queries"}, exclude_defaults=True)
+        for shots in definition.shots:
+            recipe = self._recipe_of(row, shots)
+            options: dict[str, Any] = {"head": row.test_head, "overrides": recipe.test_overrides}
+            options |= {"split": request.split, "shots": shots, "episodes": request.episodes} | size
+            for seed in range(request.seeds or row.seeds):
+                run = PlannedRun(recipe, seed, train_on, self._store.folder(recipe.resolved, seed, view))
+                tests.append(PlannedTest(run, test_on, options))
+        return tests
+
+    def _view(self, view: View) -> Path:
+        return self.request.data if view == "whole" else self._views / view
+
+    def _recipe_of(self, row: Row, shots: int) -> RowRecipe:
+        try:
+            recipe = row_recipe(row, self.request.budget, shots, self.data, self.request.overrides)
+            _require_testable(recipe, row.test_head, self.definition.ways)
+        except FewsightError as error:
+            # Every change to a recipe is reported as a --set, but only the request's were typed so.
+            problem = str(error).removeprefix("--set ")
+            if problem.partition(":")[0] in self.request.overrides:
+                raise
+            raise UsageError(f"{self._place_of(row)} {problem}") from None
+        return recipe
+
+    def _check_tested_classes(self) -> None:
+        definition, request, held_out = self.definition, self.request, {"train": list[str]()}
+        source = open_data(request.data)
+        if request.target is None and not source.splits:  # each recipe divides a plain folder itself
+            settings = {test.run.recipe.resolved.data for tests in self.tests.values() for test in tests}
+            held_out, *others = (
+                {split: list(part.files) for split, part in training_splits(source, each).items()} for each in settings
+            )
+            if any(other != held_out for other in others):
+                raise UsageError(f"{request.data}: the rows split its classes differently, so they cannot be compared.")
+            if request.split not in held_out:
+                raise FewsightError(f"{request.data}: the recipe sets none of its classes aside for '{request.split}'.")
+        tested = evaluation_classes(request.target or source, request.split, held_out)
+        tested.require_episodes(definition.ways, max(definition.shots), definition.queries)
+
+    def _outcome(self, results: dict[str, list[Evaluation]]) -> ExperimentResult:
+        groups = {
+            (name, shots): SeedGroup(name, [each for each in found if each.shots == shots], self._seeds(name))
+            for name, found in results.items()
+            for shots in self.definition.shots
+        }
+        rows = [self._row_result(row, [groups[row.name, n] for n in self.definition.shots]) for row in self._rows]
+        if self.definition.ranked:
+            rows.sort(key=lambda row: -sum(cell.accuracy for cell in row.cells))
+        records = [card.run for tests in self.tests.values() if (card := tests[0].run.card())]
+        hardware = {f"{run.hardware}, {run.precision}, torch {run.versions['torch']}" for run in records}
+        outcome = ExperimentResult(
+            **self.definition.model_dump(include={"name", "title", "note", "ways"}),
+            budget=self._budget,
+            data=self.data.name,
+            target=self._target,
+            published_on=self._published_on,
+            split=self.request.split,
+            episodes=self.request.episodes,
+            command=self._command,
+            hardware="; ".join(sorted(hardware)),
+            rows=rows,
+            claims=[],
+        )
+        return judged(outcome, self.definition.claims, lambda a, b, n: paired_difference(groups[a, n], groups[b, n], 1))
+
+    def _seeds(self, name: str) -> list[int]:
+        return sorted({test.run.seed for test in self.tests[name]})
+
+    def _row_result(self, row: Row, groups: list[SeedGroup]) -> RowResult:
+        """``groups`` has the row's runs for each number of shots."""
+        run = self.tests[row.name][0].run
+        card = run.card()
+        assert card is not None
+        published = dict(zip(self.definition.shots, row.published.get(self._published_on or "", []), strict=False))
+        cells = [
+            Cell(
+                shots=shots,
+                accuracy=group.accuracy,
+                ci95=group.ci95,
+                by_seed=[each.accuracy for each in group.runs],
+                published=published.get(shots),
+            )
+            for shots, group in zip(self.definition.shots, groups, strict=True)
+        ]
+        return RowResult(
+            name=row.name,
+            recipe=run.recipe.source,
+            overrides=run.recipe.overrides,
+            seeds=self._seeds(row.name),
+            steps=card.steps_done,
+            weights=sum(weight.numel() for weight in load_model(run.folder).parameters()),
+            seconds=card.seconds,
+            threads=card.run.threads,
+            marks=groups[0].marks,
+            note=row.note,
+            cells=cells,
+        )
+
+
+def result_path(out: Path, *words: str | None) -> Path:
+    """A file's path without a suffix, from those of the ``words`` that are given."""
+    return out / re.sub(r"\W+", "-", "-".join(word for word in words if word)).strip("-")
+
+
+def _check_options(definition: Definition, request: ExperimentOptions) -> None:
+    Protocol(definition.ways, max(definition.shots), definition.queries, request.episodes, 0)
+    for flag, needed, given, what in (
+        ("--target DIR", definition.cross_domain, request.target, "the data set to test on"),
+        ("--boxes FILE", definition.needs_boxes, request.boxes, "a CSV with the columns path, x, y, width and height"),
+    ):
+        if needed and given is None:
+            raise UsageError(f"{definition.name} needs {flag}: {what}.")
+        if given is not None and not needed:
+            raise UsageError(f"{definition.name} takes no {flag}.")
+    for flag, value, known in (
+        ("budget", request.budget, get_args(Budget)),
+        ("published", request.published, definition.benchmarks),
+    ):
+        if value is not None and value not in known:
+            raise UsageError(f"--{flag} {value}: {definition.name} has no such choice. {suggest(value, known)}")
+    if request.seeds is not None and not 1 <= request.seeds <= MAX_SEEDS:
+        raise UsageError(f"--seeds must be from 1 to {MAX_SEEDS}, not {request.seeds}.")
+
+
+def _require_testable(recipe: RowRecipe, test_head: str | None, ways: int) -> None:
+    """Refuse now what ``evaluate`` would refuse only after the training."""
+    trained = recipe.resolved
+    other = test_head not in (None, trained.head.name)
+    head = head_part(Part(name=str(test_head)) if other else trained.head, recipe.test_overrides)
+    for key, values in recipe.choices.items():
+        if not values:
+            raise UsageError(f"experiment.choose: there are no values for {key}.")
+        for value in values:
+            head_part(head, {key: value})
+    model = FewShotModel.sketch(trained.model_copy(update={"head": head}))
+    require_no_names(model.head, head.name, "a model that fewsight trains")
+    model.require_ways(ways)
+
+
+def _share_left(run: PlannedRun) -> float:
+    card, steps = run.card(), run.recipe.resolved.train.steps
+    if card is None:
+        return 1.0
+    return 1 - card.steps_done / steps if steps else 0.0
+
+
+def _duration(seconds: float) -> str:
+    return f"about {timedelta(seconds=round(seconds))}"
+
+
+Result_co = TypeVar("Result_co", covariant=True)
+
+
+class Planned(typing.Protocol[Result_co]):
+    data: TrainingData
+
+    @property
+    def file(self) -> Path: ...
+    def plan(self, device: str) -> str: ...
+    def run_and_save(self, resources: Resources) -> Result_co: ...
+
+
+def run_each(planned: Sequence[Planned[Result_co]], resources: Resources) -> list[Result_co] | None:
+    """Their results, or None if the time ran out."""
+    results = []
+    for each in planned:
+        log.info(each.plan(resources.device))
+        try:
+            results.append(each.run_and_save(resources))
+        except OutOfTimeError:
+            log.warning("The time is up, and all is saved. Run the same command to go on.")
+            return None
+        log.info(f"Wrote {each.file}.json, .md, .tex, .csv, .svg and .png.")
+    return results
+
+
+def joined(planned: Sequence[Planned[object]], tables: Sequence[Table]) -> Table:
+    """Their ``tables`` as one. If there are several, it is saved beside them."""
+    first, *others = planned
+    table = tables[0].join(*tables[1:])
+    if others:
+        file = result_path(first.file.parent, first.file.name, "and", *(each.data.name for each in others))
+        table.save(file)
+        log.info(f"Wrote {file}.md, .tex and .csv.")
+    return table
