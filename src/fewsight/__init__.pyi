@@ -4,7 +4,7 @@ from .classifier.explain.explanation import Explanation as Explanation
 from .classifier.export.exported import ExportedClassifier as ExportedClassifier
 from .classifier.export.samples import Int8Report as Int8Report
 from .classifier.prediction import Prediction as Prediction
-from .classifier.sorting.sort import Sorting as Sorting
+from .classifier.sorting import Sorting as Sorting
 from .classifier.suggest import Suggestion as Suggestion
 from .core.errors import FewsightError as FewsightError
 from .core.features import Features as Features

@@ -67,7 +67,7 @@ def test_the_weight_of_names_follows_the_evidence_even_at_one_shot():
     vectors, noise, codes = unit(torch.randn(3, 12, 64, generator=torch.Generator().manual_seed(0)))
     support, labels = (vectors + noise)[:, None].half(), torch.arange(12)
     good, meaningless, wrong = (
-        Names(0).weighed(v, support, labels).weight for v in (vectors, codes, vectors.roll(1, 0))
+        Names(0).with_texts(v, support, labels).weight for v in (vectors, codes, vectors.roll(1, 0))
     )
     assert good > 10 and meaningless < good / 50 and wrong < good / 50
 
@@ -95,12 +95,12 @@ def test_several_backbones_names_and_unlabelled_photos_survive_the_file_edits_an
     heap = samples(NAMES, range(20, 24), noise=10)[0]
     classifier = clone(FewShotClassifier([backbone, reader]))
     classifier.fit(*named_samples([20, 21, 22], range(3)), descriptions={"nut": "a hex nut"}, unlabelled=heap[:8])
-    assert {"pooled", "pooled-2", "names"} <= classifier._fitted.weights.keys()
+    assert {"pooled", "pooled-2", "names"} <= classifier._classifier.model.ensemble.weights.keys()
     before = classifier.predict_proba(QUERIES)
     classifier.update(rename={"nut": "hex"}, descriptions={"screw": "a rusty screw"}, unlabelled=heap)
     assert classifier.classes_.tolist() == ["bolt", "hex", "screw", "washer"]
-    assert classifier._fitted.descriptions == {"hex": "a hex nut", "screw": "a rusty screw"}
-    assert classifier.findings_.untested == ["screw"] and len(classifier._fitted.unlabelled.entries) == 16
+    assert classifier._classifier.now.data.descriptions == {"hex": "a hex nut", "screw": "a rusty screw"}
+    assert classifier.findings_.untested == ["screw"] and len(classifier._classifier.now.data.unlabelled.entries) == 16
     (explained,) = classifier.explain(QUERIES[:1], "screw")
     assert not explained.support and explained.heat_map.max() > 0 and json.dumps(explained.as_dict())
     assert np.allclose(classifier.undo().predict_proba(QUERIES), before, atol=1e-5)
@@ -143,8 +143,8 @@ def test_a_served_classifier_reads_names_and_loads_the_text_tower_only_for_new_o
         teach(client, "bolt", 20, [2])
         answer = ask(client, 21)
     stored = FewShotClassifier.load(tmp_path / "a.fewsight")
-    assert list(stored._fitted.text_vectors) == ["a photo of bolt.", "a photo of washer."]
-    assert "names" in stored._fitted.weights and answer["label"] == stored.predict([png(21, 9)])[0]
+    assert list(stored._classifier.now.data.text_vectors) == ["a photo of bolt.", "a photo of washer."]
+    assert "names" in stored._classifier.model.ensemble.weights and answer["label"] == stored.predict([png(21, 9)])[0]
     assert answer["probability"] == pytest.approx(stored.predict_proba([png(21, 9)]).max(), abs=1e-3)
 
 
@@ -155,7 +155,7 @@ def test_without_its_text_tower_a_classifier_drops_names_aloud_and_refuses_descr
     with pytest.raises(FewsightError, match="cannot read text"):
         classifier.update(descriptions={"nut": "a hex nut"})
     classifier.update(*named_samples([22], range(2)))
-    assert "names" not in classifier._fitted.weights and "names are left out" in caplog.text
+    assert "names" not in classifier._classifier.model.ensemble.weights and "names are not used" in caplog.text
 
 
 def test_unlabelled_photos_move_the_classes_towards_new_photos(backbone):
@@ -200,7 +200,7 @@ def test_a_backbone_takes_another_input_size_and_backbones_can_be_compared(capsy
     save_network(tmp_path / "dino")
     sized, folder = f"{tmp_path / 'dino'}:16px", write_classes(tmp_path / "photos", range(3), images=3)
     assert command(capsys, "fit", folder, "--backbone", sized, "--out", tmp_path / "a.fewsight").status == 0
-    assert FewShotClassifier.load(tmp_path / "a.fewsight")._fitted.source.encoder.shape == (16, 2, 2)
+    assert FewShotClassifier.load(tmp_path / "a.fewsight")._classifier.now.data.backbones[0].encoder.shape == (16, 2, 2)
     words = ["compare-backbones", folder, "--backbone", sized, "--backbone", backbone]
     rows = json.loads(command(capsys, *words, "--json").out)
     assert {row["name"] for row in rows} == {sized, backbone} and rows[0]["accuracy"] >= rows[1]["accuracy"]

@@ -8,14 +8,13 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.utils import estimator_checks
 
 import fewsight
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier.multiclass import cross_validation as folds
-from fewsight.classifier.multiclass import fitting
-from fewsight.classifier.multiclass import head as named_head
-from fewsight.classifier.multiclass import members as probe
-from fewsight.classifier.multiclass import members as regions
+from fewsight.classifier.multiclass import cross_validation, members
+from fewsight.classifier.multiclass import head as head_member
+from fewsight.classifier.training_data import MAX_CLASSES
 from fewsight.models.network import Encoder
 from tests.helpers.images import pattern, samples
 from tests.helpers.runs import QUICK
@@ -156,19 +155,21 @@ def test_a_failed_update_changes_nothing(fitted, change, message):
 
 
 def test_many_classes_embed_their_photos_once(backbone, embedded, monkeypatch):
-    monkeypatch.setattr(regions, "_MAX_PHOTOS", 500)
-    monkeypatch.setattr(probe, "_MAX_PHOTOS_TIMES_CLASSES", 10_000)
-    monkeypatch.setattr(folds, "_MAX_SCORES", 10_000)
+    monkeypatch.setattr(members.Regions, "max_photos", 500)
+    monkeypatch.setattr(members, "_MAX_PHOTOS_TIMES_CLASSES", 10_000)
+    monkeypatch.setattr(cross_validation, "_MAX_SCORES", 10_000)
     classifier = FewShotClassifier(backbone, framing="whole").fit(*samples(range(1000), range(2), noise=15))
     answers = [classifier.predict([pattern(number, 9, noise=15)])[0] for number in range(0, 1000, 50)]
     assert sum(embedded) == 2000 + 20 and np.mean(np.equal(answers, range(0, 1000, 50))) > 0.8
-    assert classifier.findings_.tested == 500 and classifier._fitted.weights.keys().isdisjoint({"regions", "probe"})
+    assert classifier.findings_.tested == 500 and classifier._classifier.model.ensemble.weights.keys().isdisjoint(
+        {"regions", "probe"}
+    )
 
 
 def test_limits_are_checked_before_the_work(backbone, monkeypatch, embedded):
     with pytest.raises(FewsightError, match="10,001 classes, over the limit"):
-        FewShotClassifier(backbone).fit(["never opened"] * 10_001, range(fitting.MAX_CLASSES + 1))
-    monkeypatch.setattr(named_head, "_MAX_SUPPORT_FLOATS", 100)
+        FewShotClassifier(backbone).fit(["never opened"] * 10_001, range(MAX_CLASSES + 1))
+    monkeypatch.setattr(head_member, "_MAX_SUPPORT_FLOATS", 100)
     with pytest.raises(FewsightError, match="Use --head auto"):
         FewShotClassifier(backbone, head="dn4").fit(*samples(range(30), range(10)))
     assert len(embedded) == 1
@@ -199,11 +200,6 @@ def test_identical_photos_under_two_labels_still_fit(backbone):
         assert np.allclose(classifier.predict_proba([blank, pattern(0, 0)]), 0.5, atol=0.01)
 
 
-def test_photos_too_many_to_keep_decoded_give_the_same_classifier(backbone, fitted, monkeypatch):
-    monkeypatch.setattr("fewsight.classifier.embedding._MAX_BYTES_KEPT", 0)
-    assert np.array_equal(FewShotClassifier(backbone).fit(*KNOWN).predict_proba(NEW[0]), fitted.predict_proba(NEW[0]))
-
-
 def test_our_own_backbones_take_bfloat16_only_when_asked(backbone, monkeypatch):
     monkeypatch.setattr("fewsight.core.device._has_bfloat16", lambda device: True)
     auto, full, half = (
@@ -215,10 +211,30 @@ def test_our_own_backbones_take_bfloat16_only_when_asked(backbone, monkeypatch):
 
 def test_scikit_learns_names_for_the_arguments_work(backbone, fitted):
     named = FewShotClassifier(backbone).fit(X=KNOWN[0], y=KNOWN[1])
-    assert named.score(X=NEW[0], y=NEW[1]) == fitted.score(images=NEW[0], labels=NEW[1])
-    assert np.array_equal(named.predict(X=NEW[0]), fitted.predict(images=NEW[0]))
-    with pytest.raises(TypeError, match="the images once"):
-        named.predict(NEW[0], X=NEW[0])
+    assert named.score(X=NEW[0], y=NEW[1]) == fitted.score(*NEW)
+    assert named.predict(X=NEW[0]).tolist() == NEW[1]
+
+
+# The other checks make up tables of numbers, whose rows are no images.
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_do_not_raise_errors_in_init_or_set_params",
+        "check_estimator_cloneable",
+        "check_estimator_repr",
+        "check_estimator_tags_renamed",
+        "check_estimators_unfitted",
+        "check_get_params_invariance",
+        "check_mixin_order",
+        "check_no_attributes_set_in_init",
+        "check_parameters_default_constructible",
+        "check_set_params",
+        "check_transformers_unfitted",
+        "check_valid_tag_types",
+    ],
+)
+def test_scikit_learns_own_checks(check):
+    getattr(estimator_checks, check)("FewShotClassifier", FewShotClassifier())
 
 
 def test_one_bad_image_need_not_cost_the_other_answers(fitted):

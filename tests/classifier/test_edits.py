@@ -12,12 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier.classifier import Editor, empty_draft
-from fewsight.classifier.edits import AddClass, AddPhotos, MovePhotos, RemoveClass, RemovePhotos, RenameClass
-from fewsight.classifier.file import read_classifier_or_draft
+from fewsight.classifier.classifier import Classifier
+from fewsight.classifier.edits import AddClass, AddPhotos, Changes, MovePhotos, RemoveClass, RemovePhotos, RenameClass
+from fewsight.classifier.file import read_classifier
 from fewsight.classifier.header import ClassifierConfig
-from fewsight.classifier.multiclass import fitting
-from fewsight.classifier.multiclass import members as regions
+from fewsight.classifier.multiclass.members import Regions
 from fewsight.classifier.photos import Photo
 from fewsight.core.device import Runtime
 from fewsight.core.errors import Conflict, NotFound
@@ -64,39 +63,41 @@ def edit_and_outcome(step, photos, classes):
 
 @pytest.fixture(scope="module")
 def start(backbone):
-    empty = empty_draft([backbone], ClassifierConfig(head="protonet", framing="whole"), CPU)
-    return Editor(empty).edit([AddPhotos([Photo(str(n), pattern(n, 0)) for n in range(3)], "aab")]).fitted
+    changes = Changes(photos=[Photo(str(n), pattern(n, 0)) for n in range(3)], labels="aab")
+    model = Classifier.fit([backbone], ClassifierConfig(head="protonet", framing="whole"), CPU, changes).model
+    return model.data, model
 
 
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.sampled_from([0, 0, 1]), steps), min_size=4, max_size=10))
 def test_any_sequence_of_edits_by_two_editors_leaves_what_it_should(start, tmp_path_factory, sequence):
     path = tmp_path_factory.mktemp("edits") / "a.fewsight"
-    editors = [Editor(start, path, allow_drafts=True) for _ in range(2)]
+    editors = [Classifier(*start, path, allow_drafts=True) for _ in range(2)]
     state, undoable, last_writer = ({"0": "a", "1": "a", "2": "b"}, {"a", "b"}), [], None
     for who, step in sequence:
         editor, own = editors[who], undoable if who == last_writer else []  # nobody undoes another's edit
         edit, outcome = (None, own[-1] if own else None) if step == ("undo",) else edit_and_outcome(step, *state)
         if outcome is None:
             with pytest.raises((Conflict, NotFound)):
-                editor.edit([edit]) if edit else editor.undo()
+                editor.edit(lambda _, edit=edit: [edit]) if edit else editor.undo()
             continue
-        now = (editor.edit([edit]) if edit else editor.undo()).classifier
+        now = editor.edit(lambda _, edit=edit: [edit]) if edit else editor.undo()
         if outcome != state:
             state, undoable, last_writer = outcome, [*own, state] if edit else own[:-1], who
-        for seen in [now, read_classifier_or_draft(path, CPU, now.sources)] if path.exists() else [now]:
+        stored = [read_classifier(path, CPU, True, now.data.backbones)] if path.exists() else []
+        for seen, model in [(now.data, now.model), *stored]:
             assert ({photo.name: photo.label for photo in seen.gallery.entries}, set(seen.all_classes)) == state
             if len(seen.classes) > 1:
                 alone = [name for name, label in state[0].items() if list(state[0].values()).count(label) == 1]
-                answers = seen.classify([Photo(name, pattern(int(name), 0)) for name in alone], 0)
-                assert [answer.label for answer in answers] == [state[0][name] for name in alone]
+                answers = model.classify([Photo(name, pattern(int(name), 0)) for name in alone], False)
+                assert [answer.label for answer, _ in answers] == [state[0][name] for name in alone]
 
 
 def test_editors_at_once_keep_every_edit(start, tmp_path):
     def add(first):
-        editor = Editor(start, tmp_path / "a.fewsight")
+        editor = Classifier(*start, tmp_path / "a.fewsight")
         for number in range(first, first + 4):
-            editor.edit([AddPhotos([Photo(str(number), pattern(number, 0))], ["a"])])
+            editor.update(Changes(photos=[Photo(str(number), pattern(number, 0))], labels=["a"]))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, range(3, 19, 4)))
@@ -107,7 +108,7 @@ def test_editors_at_once_keep_every_edit(start, tmp_path):
 def test_a_rename_fits_nothing_and_keeps_every_answer(backbone, tmp_path, monkeypatch, head):
     classifier = FewShotClassifier(backbone, head=head).fit(*samples(range(20, 24), range(3)))
     before, (explained,) = classifier.predict_proba(QUERIES), classifier.explain(QUERIES[:1])
-    monkeypatch.setattr(fitting, "fit_draft", None)
+    monkeypatch.setattr("fewsight.classifier.classifier.fit_model", None)
     classifier.update(rename={20: 99}).save(tmp_path / "a.fewsight")
     for renamed in (classifier, FewShotClassifier.load(tmp_path / "a.fewsight")):
         assert renamed.classes_.tolist() == sorted(r.label for r in renamed.findings_.classes) == [21, 22, 23, 99]
@@ -117,12 +118,13 @@ def test_a_rename_fits_nothing_and_keeps_every_answer(backbone, tmp_path, monkey
 
 
 def test_undo_brings_back_the_regions_that_one_photo_too_many_dropped(classifier_file, monkeypatch):
-    monkeypatch.setattr(regions, "_MAX_PHOTOS", 20)
+    monkeypatch.setattr(Regions, "max_photos", 20)
     classifier = FewShotClassifier.load(classifier_file)
-    before = classifier._fitted
-    assert "regions" not in classifier.update([pattern(20, 8)], ["class20"])._fitted.weights
-    after = classifier.undo()._fitted
-    assert after.weights == before.weights and torch.equal(*(f.gallery.tensors["regions"] for f in (before, after)))
+    before = classifier._classifier.model
+    assert "regions" not in classifier.update([pattern(20, 8)], ["class20"])._classifier.model.ensemble.weights
+    after = classifier.undo()._classifier.model
+    assert after.ensemble.weights == before.ensemble.weights
+    assert torch.equal(*(f.data.gallery.tensors["regions"] for f in (before, after)))
     with pytest.raises(FewsightError, match="nothing to undo"):
         classifier.undo()
 
@@ -149,7 +151,10 @@ def test_the_command_moves_renames_and_undoes(capsys, classifier_file, photos, t
     assert "z" not in update("--remove-class", "z", "--no-thumbnails")[0]
     assert update("--undo")[0] == counts
     restored = FewShotClassifier.load(file)
-    assert np.allclose(restored.predict_proba(QUERIES), before) and len(restored._fitted.gallery.thumbnails) == 20
+    assert (
+        np.allclose(restored.predict_proba(QUERIES), before)
+        and len(restored._classifier.now.data.gallery.thumbnails) == 20
+    )
 
     update("--remove-class", "z")
     restored.save(file)

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier.classifier import Editor
-from fewsight.classifier.edits import AddPhotos
-from fewsight.classifier.file import read_classifier_or_draft, read_findings
+from fewsight.classifier.classifier import Classifier
+from fewsight.classifier.edits import Changes
+from fewsight.classifier.file import read_classifier, read_findings
 from fewsight.classifier.photos import Photo
 from fewsight.core.device import Runtime
 from fewsight.data.pixel_rule import FIRST_RULE
@@ -42,14 +42,19 @@ def test_so_does_one_whose_classes_changed_their_order_in_a_rename(file):
 
 
 @stored("everything.fewsight")
-def test_so_does_one_with_several_backbones_words_a_heap_turns_and_an_adapter(file):
-    classifier = FewShotClassifier.load(file, precision="float32")
-    assert classifier.classes_.tolist() == expected(file, "classes")
-    assert np.allclose(classifier.predict_proba(QUERIES), expected(file, file.stem), atol=5e-3)
-    fitted = classifier.update(*samples([20], [7]))._fitted
-    assert [source.name for source in fitted.sources] == ["dinov2", "siglip", "dinov2 (fine-tuned)"]
-    assert fitted.descriptions == {21: "a hex nut", 22: "a rusty bolt"} and len(fitted.unlabelled.entries) == 2
-    assert "names" in fitted.weights and fitted.gallery.tensors["pooled-3-turned"].shape == (5, 3, 16)
+def test_so_does_one_with_several_backbones_words_unlabelled_photos_turns_and_an_adapter(file, tmp_path, caplog):
+    FewShotClassifier.load(file).save(tmp_path / "again.fewsight")
+    for each in (file, tmp_path / "again.fewsight"):
+        classifier = FewShotClassifier.load(each, precision="float32")
+        assert classifier.classes_.tolist() == expected(file, "classes")
+        assert np.allclose(classifier.predict_proba(QUERIES), expected(file, file.stem), atol=5e-3)
+    assert classifier.transform(QUERIES).shape == (3, 3 * 16) and classifier.explain(QUERIES[:1])[0].maps
+
+    model = classifier.update(*samples([20], [7]))._classifier.model
+    assert [each.name for each in model.embedder.backbones] == ["dinov2", "siglip"] and "fine-tuned" in caplog.text
+    assert model.data.descriptions == {21: "a hex nut", 22: "a rusty bolt"} and len(model.data.unlabelled.entries) == 2
+    assert "names" in model.ensemble.weights and model.data.gallery.tensors["pooled-2-turned"].shape == (5, 3, 16)
+    assert not [key for key in model.data.gallery.tensors if "-3" in key]
 
 
 @pytest.mark.parametrize(("rate", "flags"), [(0.05, "000111101111"), (0.5, "111111111111")])
@@ -76,7 +81,7 @@ def test_stored_thumbnails_are_shown(file):
 
 @stored("draft.fewsight")
 def test_a_stored_draft_keeps_its_photos_and_empty_classes(file):
-    draft = read_classifier_or_draft(file, Runtime.choose("cpu"))
+    draft, _ = read_classifier(file, Runtime.choose("cpu"), allow_draft=True)
     assert ([entry.label for entry in draft.gallery.entries], draft.empty_classes) == ([20, 20], ("empty",))
 
 
@@ -93,5 +98,5 @@ def test_a_changed_header_is_noticed(capsys, file, tmp_path, old, new):
 
 def test_a_first_version_keeps_its_way_of_decoding_when_it_is_edited(tmp_path):
     file = shutil.copy(FORMATS / "v1/auto.fewsight", tmp_path / "a.fewsight")
-    Editor.open(file, Runtime.choose("cpu")).edit([AddPhotos([Photo("new", pattern(30, 0))], [30])])
+    Classifier.open(file, Runtime.choose("cpu")).update(Changes(photos=[Photo("new", pattern(30, 0))], labels=[30]))
     assert read_findings(file)[0].pixel_rule == FIRST_RULE

@@ -14,7 +14,10 @@ def test_transform_gives_unit_vectors_that_a_pipeline_can_learn_from(backbone, t
     (images, labels), (new, truth) = samples(range(3), range(2)), samples(range(3), [7])
     pipeline = make_pipeline(FewShotClassifier(backbones), KNeighborsClassifier(1)).fit(images, labels)
     assert pipeline.predict(new).tolist() == truth
-    vectors, channels = pipeline[0].transform(images=new), pipeline[0]._fitted.source.encoder.shape.channels
+    vectors, channels = (
+        pipeline[0].transform(X=new),
+        pipeline[0]._classifier.now.data.backbones[0].encoder.shape.channels,
+    )
     assert vectors.shape == (3, 2 * channels) and vectors.dtype == np.float32
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(1, abs=1e-5)
     with pytest.raises(FewsightError, match="image 1"):

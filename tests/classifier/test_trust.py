@@ -11,7 +11,7 @@ from scipy import stats
 from fewsight import FewShotClassifier
 from fewsight.classifier.findings import wilson_interval
 from fewsight.classifier.multiclass.cross_validation import assign_folds
-from fewsight.classifier.similarity import rejection_threshold
+from fewsight.classifier.thresholds import lower_threshold
 from tests.helpers.images import pattern, samples
 
 
@@ -60,7 +60,7 @@ def test_unrelated_photos_are_unknown_unless_rejection_is_off(backbone):
 @pytest.mark.parametrize("count", [4, 15, 200])
 def test_the_threshold_keeps_its_rate_with_few_photos_too(count):
     draws = np.random.default_rng(0).normal(size=(500, count))
-    rates = [stats.norm.cdf(rejection_threshold(torch.from_numpy(draw), 0.05)) for draw in draws]
+    rates = [stats.norm.cdf(lower_threshold(torch.from_numpy(draw), 0.05)) for draw in draws]
     assert 0.025 < np.mean(rates) < 0.06
 
 
@@ -105,7 +105,7 @@ def test_the_framing_that_shows_the_object_is_chosen(backbone, framing):
         return outer
 
     images = [photo(number, copy) for number in range(12) for copy in range(5)]
-    assert FewShotClassifier(backbone).fit(images, np.arange(60) // 5)._fitted.framing == framing
+    assert FewShotClassifier(backbone).fit(images, np.arange(60) // 5)._classifier.model.framing == framing
 
 
 @pytest.mark.parametrize(("right", "total"), [(0, 7), (41, 50), (15, 15)])

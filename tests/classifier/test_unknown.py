@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fewsight import FewShotClassifier, FewsightError
+from fewsight.classifier.multiclass.novelty import NearestPhoto
 from fewsight.classifier.photos import as_photos
 from tests.helpers.commands import command
 from tests.helpers.images import pattern, samples, write_classes
@@ -26,11 +27,13 @@ def near_miss(copy):
 
 
 def test_unseen_classes_are_told_better_than_by_the_nearest_photo(backbone):
-    fitted = FewShotClassifier(backbone).fit(*samples(range(15), range(5), noise=80))._fitted
+    fitted = FewShotClassifier(backbone).fit(*samples(range(15), range(5), noise=80))._classifier.model
     images, classes = samples(range(30), range(5, 9), noise=80)
     now, nearest = (
-        roc_auc_score(np.array(classes) >= 15, [answer.novelty for answer in each.classify(as_photos(images), 0.05)])
-        for each in (fitted, replace(fitted, unknown={}))
+        roc_auc_score(
+            np.array(classes) >= 15, [answer.novelty for answer, _ in each.classify(as_photos(images), False)]
+        )
+        for each in (fitted, replace(fitted, scorer=NearestPhoto(fitted.scorer.known, fitted.scorer.calibration)))
     )
     assert now > nearest + 0.02
 

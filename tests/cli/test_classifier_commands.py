@@ -13,12 +13,10 @@ from PIL import Image
 
 import fewsight
 from fewsight import FewShotClassifier
-from fewsight.classifier.classifier import fit_classifier
-from fewsight.classifier.edits import AddPhotos
-from fewsight.classifier.file import header_of
+from fewsight.classifier.classifier import Classifier
+from fewsight.classifier.edits import Changes
 from fewsight.classifier.header import ClassifierConfig
 from fewsight.classifier.photos import Photo
-from fewsight.classifier.report import write_classifier_report
 from fewsight.core.device import Runtime
 from fewsight.data.images import make_thumbnail
 from tests.helpers.commands import command
@@ -201,8 +199,8 @@ def test_an_estimate_names_the_classes_that_it_could_not_test(capsys, backbone, 
 def test_a_report_shows_the_right_photos_when_all_share_a_name(backbone, tmp_path):
     images, labels = samples(range(4), range(6), noise=15)
     photos = [Photo("image.jpg", image) for image in [*images, pattern(0, 9, noise=15), images[6]]]
-    fitted = fit_classifier([backbone], ClassifierConfig(), AddPhotos(photos, [*labels, 2, 1]), Runtime.choose("cpu"))
-    write_classifier_report(tmp_path / "a.html", header_of(fitted), fitted.gallery)
+    changes = Changes(photos=photos, labels=[*labels, 2, 1])
+    Classifier.fit([backbone], ClassifierConfig(), Runtime.choose("cpu"), changes).write_report(tmp_path / "a.html")
     sections = {part.partition("<")[0]: part for part in (tmp_path / "a.html").read_text("utf-8").split("<h2>")}
 
     def shown(section):

@@ -18,6 +18,7 @@ from fewsight import FewsightError
 from fewsight.classifier.photos import labelled_photos, loose_photos
 from fewsight.core.recipe import Data
 from fewsight.data import archives
+from fewsight.data.label_files import ChosenColumns
 from fewsight.data.names import same_spelling
 from fewsight.data.splits import evaluation_classes, training_splits
 
@@ -33,8 +34,8 @@ def write(folder, files):
     return folder
 
 
-def read(source, **options):
-    photos, labels = labelled_photos(source, **options)
+def read(source, label_column=None, path_column=None, **options):
+    photos, labels = labelled_photos(source, ChosenColumns(label_column, path_column), **options)
     found = {Path(photo.image).read_text(encoding="utf-8"): label for photo, label in zip(photos, labels, strict=True)}
     assert len(found) == len(photos)
     return found
@@ -308,5 +309,9 @@ def test_an_archive_reads_no_file_outside_it(tmp_path, caplog):
             entry = tarfile.TarInfo(name)
             entry.size = len(text.encode())
             archive.addfile(entry, io.BytesIO(text.encode()))
-    assert [Path(photo.image).exists() for photo in labelled_photos(tmp_path / "a.tar")[0]] == [True, False, False]
+    assert [Path(photo.image).exists() for photo in labelled_photos(tmp_path / "a.tar", ChosenColumns())[0]] == [
+        True,
+        False,
+        False,
+    ]
     assert "passed over 1 link: link.jpg" in caplog.text

@@ -6,8 +6,14 @@ from contextlib import contextmanager
 from fastapi.testclient import TestClient
 
 from fewsight.serve.app import build_app
+from fewsight.serve.exported import refusing_routes
 from fewsight.serve.middleware import Policy
+from fewsight.serve.routes import editing_routes
 from tests.helpers.images import png
+
+
+def app_of(service, policy):
+    return build_app(service, editing_routes(service) if service.editable else [refusing_routes()], policy)
 
 
 @contextmanager
@@ -15,7 +21,7 @@ def client_of(service, **policy):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(service.worker.work)
         try:
-            with TestClient(build_app(service, Policy(**policy)), "http://localhost:8000") as client:
+            with TestClient(app_of(service, Policy(**policy)), "http://localhost:8000") as client:
                 yield client
         finally:
             service.worker.stop()

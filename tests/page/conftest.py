@@ -11,9 +11,10 @@ import uvicorn
 
 from fewsight.classifier.header import ClassifierConfig
 from fewsight.core.device import Runtime
-from fewsight.serve.app import build_app, listen
+from fewsight.serve.app import listen
 from fewsight.serve.editing import EditingService
 from fewsight.serve.middleware import Policy
+from tests.helpers.api import app_of
 from tests.helpers.images import png
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -64,7 +65,7 @@ def page(tab):
 
 @contextmanager
 def running(service, port, policy):
-    server = uvicorn.Server(uvicorn.Config(build_app(service, policy), log_config=None, ws="none"))
+    server = uvicorn.Server(uvicorn.Config(app_of(service, policy), log_config=None, ws="none"))
     with listen("127.0.0.1", port) as listener, ThreadPoolExecutor(2) as pool:
         pool.submit(service.worker.work)
         pool.submit(server.run, [listener]).add_done_callback(lambda _: service.worker.stop())

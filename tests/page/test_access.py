@@ -85,3 +85,15 @@ def test_every_screen_fits_and_axe_finds_nothing_serious(page, site, axe, backbo
     check(page.locator(".candidates"))
     view(page, "Export").click()
     check(button(page, "Download a.fewsight"))
+
+
+def test_the_reference_lists_every_route_and_can_call_one(page, site, classifier_file):
+    address = site.start(classifier_file)
+    page.goto(f"{address}docs")
+    routes = page.request.get(f"{address}openapi.json").json()["paths"]
+    expect(page.locator(".opblock")).to_have_count(sum(map(len, routes.values())))
+    page.locator('[data-path="/api/revision"]').click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text(site.service.session)
+    expect(page.locator(".curl-command")).to_contain_text(f"{address}api/revision")

@@ -18,7 +18,7 @@ def test_a_dropped_folder_and_a_dropped_photo_give_the_first_answer(page, site, 
     folder = shutil.copytree(photos, tmp_path / "my photos")
     (folder / "class21/bad.jpg").write_text("no image")
     (folder / "class21/.DS_Store").write_text("litter")
-    page.goto(site.start(most_bytes=30_000))  # so that the folder takes several requests
+    page.goto(site.start(max_bytes=30_000))  # so that the folder takes several requests
     release = hold(page, "**/api/photos?*")
     drop(page.get_by_text("Drop a folder"), folder)
     expect(card(page, "class21")).to_contain_text("6 waiting")

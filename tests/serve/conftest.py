@@ -13,11 +13,11 @@ from tests.helpers.api import client_of
 def start(backbone, tmp_path):
     """A function that starts the app in this process, on tmp_path/a.fewsight, with the policy that it is given."""
 
-    def start(source=None, read_only=False, choices=None, **policy):
+    def start(source=None, read_only=False, config=None, **policy):
         if source:
             shutil.copy(source, tmp_path / "a.fewsight")
         service = EditingService.open(
-            tmp_path / "a.fewsight", [backbone], choices or ClassifierConfig(), Runtime.choose(), read_only
+            tmp_path / "a.fewsight", [backbone], config or ClassifierConfig(), Runtime.choose(), read_only
         )
         return stack.enter_context(client_of(service, **policy))
 

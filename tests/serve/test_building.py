@@ -50,7 +50,7 @@ def test_the_batches_of_a_folder_are_undone_and_redone_together(start):
 
 
 def test_a_zip_of_class_folders_is_one_change_and_has_its_own_limit(start):
-    client = start(most_bytes=2000)
+    client = start(max_bytes=2000)
     members = {f"set/{name}/{copy}.png": png(n, copy) for n, name in [(20, "007"), (21, "größe")] for copy in (0, 1)}
     content = zipped(members | {"set/007/bad.png": b"", "__MACOSX/set/007/._0.png": b"\0"})
     answer = client.post("/api/archive", files={"file": ("set.zip", content)})

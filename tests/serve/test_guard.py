@@ -31,7 +31,7 @@ def huge_png():
     ],
 )
 def test_a_bad_upload_is_named_and_the_server_goes_on(start, classifier_file, content, status, cause):
-    client, upload = start(classifier_file, most_bytes=100_000), ("a.png", content())
+    client, upload = start(classifier_file, max_bytes=100_000), ("a.png", content())
     for route, field in (("predict", "files"), ("photos", "files"), ("explain", "file")):
         response = client.post(f"/api/{route}", data={"label": "class20"}, files={field: upload})
         assert response.status_code == status and cause in response.json()["detail"]
@@ -39,7 +39,7 @@ def test_a_bad_upload_is_named_and_the_server_goes_on(start, classifier_file, co
 
 
 def test_a_body_without_a_length_and_too_many_files_are_refused(start, classifier_file):
-    client = start(classifier_file, most_bytes=100_000)
+    client = start(classifier_file, max_bytes=100_000)
     response = client.post(
         "/api/classes", content=iter([b" " * 60_000] * 2), headers={"Content-Type": "application/json"}
     )
@@ -49,7 +49,7 @@ def test_a_body_without_a_length_and_too_many_files_are_refused(start, classifie
 
 def test_a_full_queue_answers_429_and_health_still_answers(start, classifier_file, monkeypatch):
     client, busy, release, classify = (
-        start(classifier_file, most_requests=1),
+        start(classifier_file, max_requests=1),
         *(threading.Event() for _ in "ab"),
         FittedModel.classify,
     )
@@ -101,7 +101,7 @@ def test_another_address_needs_a_token(capsys, monkeypatch):
 
 
 def test_every_route_is_guarded(start):
-    client, token = start(token="secret", most_bytes=10, most_archive_bytes=10), {"Authorization": "Bearer secret"}
+    client, token = start(token="secret", max_bytes=10, max_archive_bytes=10), {"Authorization": "Bearer secret"}
     paths = client.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths if path != "/health" for method in paths[path]]
     assert len(routes) > 25

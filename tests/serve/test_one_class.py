@@ -9,7 +9,7 @@ from tests.helpers.images import png
 
 
 def test_it_is_built_asked_and_explained_through_the_api(start, tmp_path):
-    client = start(choices=ClassifierConfig(one_class=True))
+    client = start(config=ClassifierConfig(one_class=True))
     assert not teach(client, "good", 20, [0])["ready"]
     assert "two good photos" in client.post("/api/predict", files=files(20, [9])).json()["detail"]
     state = teach(client, "good", 20, range(1, 8))

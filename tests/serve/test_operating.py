@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from fewsight import FewShotClassifier
-from fewsight.classifier import classifier as editor
+from fewsight.classifier import classifier
 from fewsight.classifier.file import locked
 from tests.helpers.api import ask, counts, files, teach
 from tests.helpers.commands import served
@@ -19,14 +19,14 @@ from tests.helpers.runtime_only import RUNTIME_ONLY
 
 
 def test_predictions_go_on_during_an_edit(start, classifier_file, monkeypatch):
-    client, fitting, release, refit = start(classifier_file), Event(), Event(), editor.refit
+    client, fitting, release, refit = start(classifier_file), Event(), Event(), classifier.fit_model
 
     def slowly(*arguments):
         fitting.set()
         assert release.wait(30)
         return refit(*arguments)
 
-    monkeypatch.setattr(editor, "refit", slowly)
+    monkeypatch.setattr(classifier, "fit_model", slowly)
     with ThreadPoolExecutor() as pool:
         teaching = pool.submit(teach, client, "new", 30, [0])
         fitting.wait(30)

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.serve.worker import Worker
+from fewsight.serve.service import Worker
 from tests.helpers.api import ask, counts, files, teach
 from tests.helpers.commands import served
 from tests.helpers.images import png, samples
@@ -107,10 +107,11 @@ def test_typed_labels_are_named_by_their_text(start):
     assert ask(client, 40)["label"] == 7 and counts(client)["7"] == before + 3
 
 
-def test_the_reference_lists_every_route_and_loads_nothing_from_elsewhere(start):
+def test_the_reference_has_its_scripts_and_loads_nothing_from_elsewhere(start):
     client = start()
     page, routes = client.get("/docs").text, client.get("/openapi.json").json()["paths"]
-    assert "/api/predict" in routes and all(route in page for route in routes)
+    assert "/api/predict" in routes
+    assert all(client.get(f"/{path}").status_code == 200 for path in re.findall(r'(?:src|href)="([\w/.-]+)"', page))
     assert not re.search(r"(src|href)=.(\w+:)?//", page + client.get("/").text)
 
 
@@ -192,6 +193,6 @@ def test_an_idle_worker_wakes_by_itself_as_ctrl_c_needs_on_windows(monkeypatch):
         assert timeout is not None and timeout <= 1
         raise KeyboardInterrupt  # Windows handles the signal only now
 
-    monkeypatch.setattr("fewsight.serve.worker.Condition", type("Windows", (threading.Condition,), {"wait": wait}))
+    monkeypatch.setattr("fewsight.serve.service.Condition", type("Windows", (threading.Condition,), {"wait": wait}))
     with pytest.raises(KeyboardInterrupt):
         Worker(None).work()

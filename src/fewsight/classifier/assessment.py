@@ -1,10 +1,13 @@
-"""What a test of a classifier found. Shares are in percent, and None where there is no photo to count."""
+"""The result of testing a classifier on labelled photos. Shares are in percent, or None if nothing is counted."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from fewsight.classifier.findings import Band
-from fewsight.core.errors import printable, some
+from fewsight.core.errors import counted, printable, some
 from fewsight.core.settings import Settings
+
+_ROWS_SHOWN = 20
 
 
 class ClassScore(Settings):
@@ -51,6 +54,16 @@ class Answered(Settings):
     novelty: float
 
 
+class Scoring(NamedTuple):
+    """The answers that count towards the accuracy, in ``groups`` that count alike in the balanced accuracy.
+
+    ``accepted`` are the answers that count as given to their class, for its precision and recall.
+    """
+
+    groups: list[list[Answered]]
+    accepted: list[Answered]
+
+
 class Seen(Settings):
     """A photo that is the labelled photo or negative ``fitted_as``, or a copy of it."""
 
@@ -66,8 +79,8 @@ class Unreadable(Settings):
 class Assessment(Settings):
     """How a classifier did on labelled photos. Shares are in percent, and None where there is no photo to count.
 
-    Photos of a class that the classifier lacks are strangers. They count only in ``caught`` and ``auroc``. For a
-    one-class classifier the strangers are the defective photos, and they count in ``accuracy`` too.
+    Photos of a class that the classifier lacks are out of distribution. They count only in ``caught`` and ``auroc``.
+    For a one-class classifier they are the defective photos, and they count in ``accuracy`` too.
 
     Attributes:
         accuracy: The share of photos whose top answer is right, flagged or not. With one class it is the share of
@@ -86,12 +99,12 @@ class Assessment(Settings):
         false_alarms: The share of photos of known classes that were flagged unknown.
         strangers: How many photos are of ``new_classes``.
         new_classes: The labels that the classifier lacks.
-        caught: The share of strangers that were flagged unknown.
-        auroc: The chance that a stranger has a higher novelty than a photo of a known class.
+        caught: The share of the photos of those classes that were flagged unknown.
+        auroc: The chance that such a photo has a higher novelty than a photo of a known class.
         seen: The photos that the classifier was fitted on. They count in ``accuracy``, and flatter it.
         unseen_accuracy: The accuracy without them.
         mistakes: The wrong answers, the surest first. With one class they are the wrong verdicts.
-        missed: The strangers that were not flagged, the least novel first.
+        missed: The photos of new classes that were not flagged, the least novel first.
         unreadable: The photos that were left out, each with the cause.
         one_class: Whether the classifier was fitted on good photos only.
 
@@ -137,3 +150,32 @@ class Assessment(Settings):
             f"These figures are too good, because the classifier was fitted on {len(self.seen):,} of the photos or on "
             f"copies of them: {some((each.path for each in self.seen), 3)}.{rest}"
         )
+
+    def headline(self, measure: str) -> Iterator[str]:
+        """Sentences on the accuracy, under the name ``measure``, and on the photos that it does not speak for."""
+        (low, high), photos = self.interval, counted(self.tested, "photo")
+        yield f"{measure}: {self.accuracy:.1f}% (95% interval {low:.1f} to {high:.1f}), on {photos}."
+        if self.seen:
+            yield self.caution
+        if self.untested:
+            yield f"Untested, having no photo here: {some(map(str, self.untested))}."
+        if self.unreadable:
+            yield f"Left out: {counted(len(self.unreadable), 'photo')} that could not be read."
+
+
+def weakest_first(result: Assessment) -> list[ClassScore]:
+    return sorted(result.classes, key=lambda score: (score.recall is None, score.recall))
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f}%"
+
+
+def text_table(headings: list[str], rows: list[list[str]], limit: int = _ROWS_SHOWN) -> list[str]:
+    """The lines of a table for a terminal; none if it has no rows."""
+    if not rows:
+        return []
+    shown = [headings, *rows[:limit]]
+    first, *others = (max(map(len, column)) for column in zip(*shown, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in shown]
+    return lines + [f"and {len(rows) - limit:,} more; --json lists all."] * (len(rows) > limit)

@@ -1,155 +1,257 @@
-"""The core behind the commands, the server and ``FewShotClassifier``: a classifier, its edits and its file."""
+"""``Classifier``: the one entry point behind the commands, the server and ``FewShotClassifier``."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
-from fewsight.classifier.copies import with_sketches
-from fewsight.classifier.edits import AddNegatives, AddPhotos, AddUnlabelled, Describe, Edit, describe_placing
-from fewsight.classifier.file import fingerprint, locked, read_classifier, read_classifier_or_draft, write_classifier
-from fewsight.classifier.fine_tuning import with_tuned_backbone
-from fewsight.classifier.header import ClassifierConfig
+import numpy as np
+
+from fewsight.classifier.assess import assess
+from fewsight.classifier.assessment import Assessment
+from fewsight.classifier.edits import Changes, Edit, describe_placing
+from fewsight.classifier.explain.explain import explain_photo
+from fewsight.classifier.explain.explanation import Explanation
+from fewsight.classifier.file import (
+    check_destination,
+    fingerprint,
+    header_of,
+    locked,
+    read_classifier,
+    warn_if_untrained,
+    write_classifier,
+)
+from fewsight.classifier.gallery import joint_vector
+from fewsight.classifier.header import ClassifierConfig, Header
 from fewsight.classifier.history import Change, History, Snapshot, forget_change, recall_change, remember_change
+from fewsight.classifier.kinds import fit_model, kind_of
 from fewsight.classifier.labels import resolve_labels
+from fewsight.classifier.legacy import warn_if_fine_tuned
 from fewsight.classifier.model import FittedModel
-from fewsight.classifier.multiclass.ensemble import ensemble_members, reads_names
-from fewsight.classifier.multiclass.fitting import check_draft, check_labels, check_one_class, refit
+from fewsight.classifier.photos import Photo
+from fewsight.classifier.placing import Link
+from fewsight.classifier.prediction import Prediction
+from fewsight.classifier.sorting import Sorting, sort_photos
+from fewsight.classifier.suggest import Suggestions, suggest_photos
 from fewsight.classifier.training_data import TrainingData
-from fewsight.classifier.turns import check_turns
 from fewsight.core.device import Runtime
-from fewsight.core.errors import Conflict, FewsightError, NotSaved, UsageError, printable
+from fewsight.core.errors import Conflict, FewsightError, NotSaved, printable
 from fewsight.core.progress import log
+from fewsight.data.images import ImageError, all_readable
+from fewsight.data.label_files import ChosenColumns
+from fewsight.models.cache import to_batch
 from fewsight.models.loading import load_backbone
 
+if TYPE_CHECKING:
+    from fewsight.classifier.export.samples import Int8Report
+
 _MAX_UNDOS = 50
-_NO_DESCRIPTIONS, _NO_UNLABELLED, _NO_NEGATIVES = Describe(), AddUnlabelled(), AddNegatives()
 _IN_MEMORY = RLock()  # for classifiers that have no file to lock; a lock of their own could not be pickled
 
 
-def empty_draft(backbones: Sequence[str], choices: ClassifierConfig, runtime: Runtime) -> TrainingData:
-    check_turns(choices)
-    if choices.one_class and (choices.head != "auto" or choices.framing == "centre"):
-        raise UsageError("A one-class classifier compares the patches of whole photos, so it takes no head or framing.")
-    sources = tuple(map(load_backbone, backbones))
-    for source in sources:
-        source.run_classifier_on(runtime)
-    if reads_names(choices.head):
-        ensemble_members(choices.head, sources)  # refuses a backbone that reads no text, before any photo is opened
-    return TrainingData(sources=sources, choices=choices)
-
-
-def fit_classifier(
-    backbones: Sequence[str],
-    choices: ClassifierConfig,
-    photos: AddPhotos,
-    runtime: Runtime,
-    describe: Describe = _NO_DESCRIPTIONS,
-    unlabelled: AddUnlabelled = _NO_UNLABELLED,
-    negatives: AddNegatives = _NO_NEGATIVES,
-) -> FittedModel:
-    """A new classifier: an empty one, and its first edits."""
-    labels = resolve_labels(photos.labels, [])
-    if choices.one_class:
-        check_one_class(labels, len(labels) + len(negatives.photos))
-    else:
-        check_labels(labels, resolve_labels([label for label, _ in describe.descriptions], set(labels)))
-    draft = empty = empty_draft(backbones, choices, runtime)
-    describe.check(empty)
-    unlabelled.check(empty)
-    negatives.check(empty)
-    if choices.fine_tune:
-        draft = with_tuned_backbone(empty, photos.photos, labels, photos.skip_unreadable)
-    for edit in (photos, describe, unlabelled, negatives):
-        draft, _ = edit.apply(draft)
-    check_draft(draft)  # unreadable photos may have been skipped
-    fitted = Snapshot.first(refit(draft, empty)).fitted
-    fitted.warn_if_untrained()
-    return fitted
-
-
-def save_classifier(path: Path, classifier: TrainingData) -> None:
-    """Replace the file, once any edit of it that is under way has ended."""
-    with locked(path) if path.is_file() else nullcontext():
-        write_classifier(path, classifier)
-
-
-class Editor:
-    """Holds a classifier in ``now`` and edits it. An edit is made whole or not at all.
+class Classifier:
+    """A classifier of any kind, with its history of edits. An edit is made whole or not at all.
 
     With a ``path``, each edit takes the file's lock, starts from what the file then holds, and is on disk before it
-    shows. So any number of editors, in any number of processes, keep each other's edits.
+    shows in ``now``. So any number of classifiers on one file, in any number of processes, keep each other's edits.
 
     Args:
-        classifier: What to start from.
         path: The file to keep it in, which need not exist yet.
-        allow_drafts: Let an edit leave fewer than two classes with photos.
-        remember: Keep the last change in the cache, from where a later process can undo it.
+        allow_drafts: Let an edit leave too few photos to fit a model on.
+        remember: Keep the last change in the cache folder, from where a later process can undo it.
     """
 
     def __init__(
-        self, classifier: TrainingData, path: Path | None = None, *, allow_drafts: bool = False, remember: bool = False
+        self,
+        data: TrainingData,
+        model: FittedModel | None,
+        path: Path | None = None,
+        *,
+        allow_drafts: bool = False,
+        remember: bool = False,
     ) -> None:
-        self.now = Snapshot.first(classifier)
+        self.now = Snapshot.first(data, model)
         self.path, self.allow_drafts, self.remember = path, allow_drafts, remember
         self._fingerprint: str | None = None
 
+    # Making and storing
+
+    @classmethod
+    def create(cls, backbones: Sequence[str], config: ClassifierConfig, runtime: Runtime, path: Path) -> Self:
+        """A draft with no photos, which its first edit writes to ``path``."""
+        check_destination(path)
+        return cls(empty_data(backbones, config, runtime), None, path, allow_drafts=True)
+
+    @classmethod
+    def fit(cls, backbones: Sequence[str], config: ClassifierConfig, runtime: Runtime, changes: Changes) -> Self:
+        """A new classifier in memory. Its limits are checked before a backbone is loaded or a photo is opened."""
+        kind, labels = kind_of(config).data, resolve_labels(changes.labels, [])
+        described = resolve_labels([label for label, _ in changes.descriptions], set(labels))
+        kind.check_limits(dict.fromkeys(labels), len(labels), len(changes.negatives))
+        kind.check_enough(dict.fromkeys([*labels, *described]), len(labels))
+        data = empty_data(backbones, config, runtime)
+        for edit in changes.edits(data):
+            data, _ = edit.apply(data)
+        data.require_enough()  # unreadable photos may have been skipped
+        model = fit_model(data)
+        warn_if_untrained(model)
+        return cls(model.data, model)
+
     @classmethod
     def open(cls, path: Path, runtime: Runtime, *, allow_drafts: bool = False, remember: bool = False) -> Self:
+        """The classifier in a file, to which its edits are saved."""
         seen = fingerprint(path)  # before reading, so that a write meanwhile is noticed
-        read = read_classifier_or_draft if allow_drafts else read_classifier
-        editor = cls(read(path, runtime), path, allow_drafts=allow_drafts, remember=remember)
-        editor._fingerprint = seen
-        return editor
+        data, model = read_classifier(path, runtime, allow_drafts)
+        classifier = cls(data, model, path, allow_drafts=allow_drafts, remember=remember)
+        classifier._fingerprint = seen
+        return classifier
+
+    def detached(self, **settings: Any) -> Self:
+        """A copy in memory, which neither follows this classifier nor changes it.
+
+        ``settings`` are new values for ``rejection_rate`` and ``thumbnails``, which need no new fit. None keeps one.
+        """
+        detached, now = copy(self), self.now
+        detached.path = None
+        if changed := {key: new for key, new in settings.items() if new not in (None, getattr(now.data.config, key))}:
+            data = now.data.configured(**changed)
+            detached.now = replace(now, data=data, model=now.model and replace(now.model, data=data))
+        return detached
+
+    def save(self, path: Path) -> None:
+        """Replace the file, once any edit of it that is under way has ended."""
+        with locked(path) if path.is_file() else nullcontext():
+            write_classifier(path, self.now.data, self.now.model)
+
+    # Using
+
+    @property
+    def model(self) -> FittedModel:
+        """The model as it is now. Raises ``Conflict`` for a draft."""
+        return self.now.fitted
+
+    @property
+    def header(self) -> Header:
+        return header_of(self.model)
+
+    def read_photos(self, source: Path, columns: ChosenColumns, split: str = "train") -> tuple[list[Photo], list[Any]]:
+        """The photos in a folder, an archive or a label file, with their labels as this classifier spells them."""
+        return self.now.data.read_photos(source, columns, self.now.data.all_classes, split)
+
+    def classify(self, photos: Sequence[Photo], cache: bool = True) -> Iterator[Prediction | ImageError]:
+        """Each photo's answer, or why it cannot be read, in order."""
+        return (outcome for outcome, _ in self.model.classify(photos, cache))
+
+    def vectors(self, photos: Sequence[Photo], cache: bool = True) -> np.ndarray:
+        """Each photo's pooled vectors as one unit vector: [photos, channels]."""
+        embedder = self.model.embedder
+        vectors = [
+            each if isinstance(each, ImageError) else joint_vector(to_batch([each]), len(embedder.backbones)).numpy()
+            for block in embedder.embed(photos, self.model.framing, cache)
+            for each in block
+        ]
+        return np.concatenate(all_readable(vectors))
+
+    def test(
+        self,
+        photos: Sequence[Photo],
+        labels: Sequence[Any],
+        *,
+        good: Sequence[Any] = (),
+        report: Path | None = None,
+        skip_unreadable: bool = False,
+        cache: bool = True,
+    ) -> Assessment:
+        """Measure the classifier on labelled photos, and write the ``report`` if one is named."""
+        result = assess(self.model, photos, labels, good, skip_unreadable, cache)
+        if report:
+            from fewsight.classifier.report import write_test_report  # matplotlib is slow to import
+
+            write_test_report(report, result, self.model, photos)
+        return result
+
+    def sort(
+        self, paths: Sequence[str], out: Path, target_accuracy: float, link: Link | None, dry_run: bool, cache: bool
+    ) -> Sorting:
+        """Copy or link the photos at ``paths`` into class folders under ``out``."""
+        return sort_photos(self.model, paths, out, target_accuracy, link, dry_run, cache)
+
+    def suggest(self, photos: Sequence[Photo], count: int, cache: bool = True) -> Suggestions:
+        """The photos that are most worth labelling next."""
+        return suggest_photos(self.model, photos, count, cache)
+
+    def explain(self, photo: Photo, label: Any = None) -> Explanation:
+        """Explain the best class, or the one that is named. Raises ``ImageError``."""
+        return explain_photo(self.model, photo, label)
+
+    def export(self, path: Path, novelty: bool = False) -> float:
+        """Write an ONNX file, and give the largest difference in a probability that its check found."""
+        from fewsight.classifier.export.export import export_onnx
+
+        return export_onnx(self.model, path, novelty)
+
+    def export_int8(self, path: Path, novelty: bool, photos: Sequence[Photo] | None, max_loss: float) -> "Int8Report":
+        """Write an ONNX file in 8 bits, unless that is expected to cost more than ``max_loss`` points of accuracy."""
+        from fewsight.classifier.export.export import export_int8
+
+        return export_int8(self.model, path, novelty, photos, max_loss)
+
+    def write_report(self, path: Path) -> None:
+        """Write the findings as one HTML page."""
+        from fewsight.classifier.report import write_classifier_report  # matplotlib is slow to import
+
+        write_classifier_report(path, self.header, self.now.data.gallery)
+
+    # Editing
 
     @property
     def stale(self) -> bool:
-        """Whether another program has written the file since this editor last read or wrote it."""
+        """Whether another program has written the file since this classifier last read or wrote it."""
         return self.path is not None and fingerprint(self.path) not in (None, self._fingerprint)
 
     def refresh(self) -> Snapshot:
         """Take up what another program has written to the file. Changes from before that can no longer be undone."""
         if self.path and self.stale:
-            seen, sources = fingerprint(self.path), self.now.classifier.sources
-            read = read_classifier_or_draft if self.allow_drafts else read_classifier
+            seen, backbones = fingerprint(self.path), self.now.data.backbones
+            data, model = read_classifier(self.path, backbones[0].encoder.runtime, self.allow_drafts, backbones)
             history = History(end="Another program has changed the file, so earlier changes cannot be undone.")
-            self.now = self.now.followed_by(read(self.path, sources[0].encoder.runtime, sources), history)
-            self._fingerprint = seen
+            self.now, self._fingerprint = self.now.followed_by(data, model, history), seen
         return self.now
 
-    def edit(self, edits: Sequence[Edit], in_full: bool = False) -> Snapshot:
-        """Apply the edits in order, as one change, and fit again as far as that is needed, or else ``in_full``."""
-        return self.edit_as_planned(lambda _: edits, in_full=in_full)
+    def update(self, changes: Changes, in_full: bool = False) -> Snapshot:
+        """Make the changes as one edit, and fit again as far as that is needed, or else ``in_full``."""
+        return self.edit(lambda now: changes.edits(now.data), in_full=in_full)
 
-    def edit_as_planned(
-        self, plan: Callable[[Snapshot], Sequence[Edit]], continuing: int | None = None, in_full: bool = False
+    def edit(
+        self, plan: Callable[[Snapshot], Iterable[Edit]], continuing: int | None = None, in_full: bool = False
     ) -> Snapshot:
-        """The same for edits that depend on the classifier, which cannot change between the plan and the edits.
+        """Apply the edits that ``plan`` gives as one change. The classifier cannot change between the two.
 
         Photos that come in batches are undone together: if the revision ``continuing`` is still the latest, the edits
         join the change that led to it. Both must only add photos.
         """
         with self._locked() as now:
-            draft = start = replace(now.classifier.as_draft(), gallery=with_sketches(now.classifier.gallery))
-            descriptions = []
+            data, start, descriptions = now.data, now.data, []
             for edit in plan(now):
-                draft, description = edit.apply(draft)
+                data, description = edit.apply(data)
                 if description:
                     descriptions.append(description)
             if in_full:
+                data = replace(data, framing=None)
                 descriptions.append("fit again in full")
             if not descriptions:
                 return now
             description, done, end = ", then ".join(descriptions), now.history.done, now.history.end
             if continuing == now.revision and done:
                 start, done = done[-1].revert(start), done[:-1]
-                description = describe_placing(start.gallery, draft.gallery) or description
+                description = describe_placing(start.gallery, data.gallery) or description
             if len(done) == _MAX_UNDOS:
                 done, end = done[1:], f"Only the last {_MAX_UNDOS} changes can be undone."
-            change = Change.between(start, draft, description)
-            self._commit(draft, History(done=(*done, change), end=end), in_full)
+            change = Change.between(start, data, description)
+            self._commit(data, History(done=(*done, change), end=end), in_full)
             if self.path and self.remember:
                 _try_to_remember(self.path, change)
             return self.now
@@ -164,8 +266,8 @@ class Editor:
                 change = change or recall_change(self.path)
             if change is None:
                 raise Conflict("There is nothing to undo." + ("" if self.remember else f" {history.end}"))
-            draft, opposite = change.reversal(now.classifier.as_draft())
-            self._commit(draft, replace(history, done=history.done[:-1], undone=(*history.undone, opposite)))
+            data, opposite = change.reversal(now.data)
+            self._commit(data, replace(history, done=history.done[:-1], undone=(*history.undone, opposite)))
             if self.path and self.remember:
                 forget_change(self.path)
             log.info(printable(f"Undone: {change.description}."))
@@ -178,25 +280,25 @@ class Editor:
             history = now.history
             if not history.undone:
                 raise Conflict("There is nothing to redo.")
-            draft, opposite = history.undone[-1].reversal(now.classifier.as_draft())
-            self._commit(draft, replace(history, done=(*history.done, opposite), undone=history.undone[:-1]))
+            data, opposite = history.undone[-1].reversal(now.data)
+            self._commit(data, replace(history, done=(*history.done, opposite), undone=history.undone[:-1]))
             return self.now
 
     def change_backbones(self, backbones: Sequence[str], runtime: Runtime) -> Snapshot:
         """Keep the classes, and take other backbones. Photos would have to be embedded again, so there may be none."""
         with self._locked() as now:
-            old = now.classifier.as_draft()
-            if [source.name for source in old.sources] == list(backbones):
+            old = now.data
+            if [backbone.name for backbone in old.backbones] == list(backbones):
                 return now
             if old.gallery.entries or old.unlabelled.entries or old.negatives.entries:
                 raise Conflict(
                     "The backbone can be changed only while there are no photos, since the classifier does not keep "
                     "the images. Start a new classifier, and add them there."
                 )
-            draft = replace(old, sources=empty_draft(backbones, old.choices, runtime).sources, text_vectors={})
-            if draft.descriptions and draft.text_reader is None:
+            data = replace(old, backbones=empty_data(backbones, old.config, runtime).backbones, text_vectors={})
+            if data.descriptions and data.text_reader is None:
                 raise Conflict("That backbone cannot read text. Remove the classes' descriptions first.")
-            self._commit(draft, History(end="The backbone has been changed, so earlier changes cannot be undone."))
+            self._commit(data, History(end="The backbone has been changed, so earlier changes cannot be undone."), True)
             return self.now
 
     @contextmanager
@@ -204,23 +306,62 @@ class Editor:
         with locked(self.path) if self.path else _IN_MEMORY:
             yield self.refresh()
 
-    def _commit(self, draft: TrainingData, history: History, in_full: bool = False) -> None:
-        if not self.allow_drafts:
-            check_draft(draft)
-        previous = self.now.classifier
-        same_backbones = [source.name for source in draft.sources] == [source.name for source in previous.sources]
-        classifier = refit(draft, previous if same_backbones and not in_full else draft)
+    def _commit(self, data: TrainingData, history: History, in_full: bool = False) -> None:
+        """Fit a model on the edited ``data``, save it, and only then show it."""
+        try:
+            data.require_enough()
+        except FewsightError:
+            if not self.allow_drafts:
+                raise
+            model = None
+        else:
+            previous = None if in_full else self.now.model
+            if not (model := previous and _relabelled(previous, data)):
+                warn_if_fine_tuned(self.now.model)
+                model = fit_model(data, previous)
+            data = model.data
         if self.path:
             try:
-                write_classifier(self.path, classifier)
+                write_classifier(self.path, data, model)
             except FewsightError as error:
                 raise NotSaved(f"The change was not made. {error}") from error
             self._fingerprint = fingerprint(self.path)
-        self.now = self.now.followed_by(classifier, history)
+        self.now = self.now.followed_by(data, model, history)
+
+
+def empty_data(backbones: Sequence[str], config: ClassifierConfig, runtime: Runtime) -> TrainingData:
+    """Training data with no photos yet, whose backbones are loaded and suit the ``config``."""
+    data = kind_of(config).data(backbones=tuple(map(load_backbone, backbones)), config=config)
+    for backbone in data.backbones:
+        backbone.run_classifier_on(runtime)
+    data.check_config()
+    return data
+
+
+def _relabelled(model: FittedModel, data: TrainingData) -> FittedModel | None:
+    """The same fit for edited ``data`` whose photos are still grouped as they were; None if a new fit is needed.
+
+    A rename needs a new fit only if the classes' names are read.
+    """
+    old = model.data
+
+    def evidence(each: TrainingData) -> list[object]:
+        photos = [(entry.id, entry.name) for entry in each.gallery.entries]
+        return [photos, each.prompts, each.unlabelled.entries, each.negatives.entries, each.framing]
+
+    if evidence(old) != evidence(data) or not old.gallery.tensors.keys() <= data.gallery.tensors.keys():
+        return None
+    pairs = {
+        (before.label, after.label) for before, after in zip(old.gallery.entries, data.gallery.entries, strict=True)
+    }
+    if not len(pairs) == len(old.gallery.classes) == len(data.gallery.classes):
+        return None
+    names = dict(pairs) | {label: label for label in data.described_only}
+    return replace(model, data=data, findings=model.findings.renamed(names))
 
 
 def _try_to_remember(path: Path, change: Change) -> None:
-    """The change is already made, so a cache that cannot be written must not make it look failed."""
+    """The change is already made, so a cache folder that cannot be written must not make it look failed."""
     try:
         remember_change(path, change)
     except FewsightError as error:

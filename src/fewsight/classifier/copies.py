@@ -1,25 +1,30 @@
-"""Finding the photos of a class that are one photo: its altered copies, and the frames of one burst.
+"""Finding photos that are really one photo.
 
-Classes are never compared with each other, since a class may be an orientation or a colour.
+Duplicates have the same or nearly the same pixels, and are sought across classes. Copies also include altered versions
+and the frames of a burst. They are sought only within a class, since a class may be an orientation or a colour.
 """
 
-import io
-from dataclasses import replace
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # its subpackages load at first use, so only a fit waits for them
 import torch
-from PIL import Image
 from torch import Tensor
 
-from fewsight.classifier.alignment import SIDE, align, make_sketch, search
-from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.multiclass.members import POOLED
-from fewsight.classifier.photos import SIGNATURE, SKETCH
-from fewsight.classifier.similarity import connected_groups, identical_groups
+from fewsight.classifier.alignment import SIDE, align, search
+from fewsight.classifier.findings import ClassResult, Contradiction, Findings, totals
+from fewsight.classifier.gallery import POOLED, Gallery
+from fewsight.classifier.labels import sorted_classes
+from fewsight.classifier.photos import SIGNATURE, SKETCH, SupportPhoto
 from fewsight.core.progress import track
 from fewsight.methods.ops.vectors import unit
 
+DUPLICATE_COSINE, DUPLICATE_CANDIDATES = 0.9, 4
+# In levels of 255 on the 16 × 16 signature. Rescaling a photo or saving it again stays within these.
+_DUPLICATE_MEAN_DIFFERENCE, _DUPLICATE_MAX_DIFFERENCE = 1.5, 12
+_DUPLICATE_ROWS_AT_ONCE = 512
 _SEARCHED, _ALIGNED = 32, 5  # for each photo: the others of its class that are searched, and the warps refined
 _SEARCHED_AGAIN = 16
 _ROWS_AT_ONCE = 32
@@ -33,38 +38,105 @@ _RECOLOURED = 4  # levels of 255, in the mean of a channel
 
 
 class Copies(NamedTuple):
-    """``groups`` [n] has a number that the copies of one photo share, and ``distinct`` [n] marks one photo of each.
+    """Which of a gallery's n photos count as one.
 
-    The classes in ``fixed_camera``, by number, look like one scene throughout. Their frames count as different
-    photos, or nothing of a rig that shows like parts could be tested.
+    Attributes:
+        duplicates: A number [n] that duplicates share, in any classes.
+        groups: A number [n] that the copies of one photo share, within a class.
+        distinct: A mask [n] of one photo of each group.
+        fixed_camera: The numbers of the classes that look like one scene throughout. Their frames count as different
+            photos, since otherwise nothing from a rig that shows similar parts could be tested.
+        links: Each photo's group within its class [n, 2]: by every kind of similarity, and by only the kinds that a
+            fixed camera does not explain.
     """
 
+    duplicates: Tensor
     groups: Tensor
     distinct: Tensor
     fixed_camera: list[int]
+    links: Tensor
 
 
-def with_sketches(gallery: Gallery) -> Gallery:
-    """Files of version 1 have no sketches. They get blank ones, which a search fills in as far as it needs them."""
-    if SKETCH in gallery.tensors or not gallery.entries:
-        return gallery
-    blanks = torch.zeros(len(gallery.entries), SIDE, SIDE, dtype=torch.uint8)
-    return replace(gallery, tensors=gallery.tensors | {SKETCH: blanks})
+def find_copies(
+    gallery: Gallery, earlier: tuple[Gallery, Tensor | None] | None = None, sought: Tensor | None = None
+) -> Copies:
+    """Search a gallery that is in order.
 
-
-def links_by_class(gallery: Gallery, links: Tensor) -> dict[tuple[str, ...], Tensor]:
-    """The rows of ``links`` [n, 2] for each class, under the ids of its photos."""
-    return {_ids(gallery, rows): links[rows] for rows in _class_rows(gallery)}
-
-
-def link_copies(gallery: Gallery, duplicates: Tensor, known: dict[tuple[str, ...], Tensor]) -> Tensor:
-    """Each photo's group within its class [n, 2]: by every likeness, and by only those that no fixed camera explains.
-
-    A class whose photos are ``known``, from ``links_by_class``, is not searched again.
+    Args:
+        earlier: An earlier gallery with its ``links``. Classes that have not changed since are not searched again.
+        sought: A mask [n]. Two photos that are both outside it are not compared as duplicates.
     """
+    known = {}
+    if earlier and (links := earlier[1]) is not None:
+        known = {_ids(earlier[0], rows): links[rows] for rows in _class_rows(earlier[0])}
+    duplicates = _duplicate_groups(gallery, sought)
+    return _grouped_copies(gallery, duplicates, _link_copies(gallery, duplicates, known))
+
+
+def photo_findings(gallery: Gallery, copies: Copies | None, described_only: Sequence[Any] = ()) -> Findings:
+    """The findings before any photo is held out. ``copies`` is None if there are no photos."""
+    counts = [*zip(gallery.classes, torch.bincount(gallery.labels).tolist(), strict=True)]
+    counts += [(label, 0) for label in described_only]
+    duplicates = _photos_by_group(gallery, copies.duplicates) if copies else []
+    return Findings(
+        photos=len(gallery.entries),
+        distinct_photos=int(copies.distinct.sum()) if copies else 0,
+        **totals([ClassResult(label=label, photos=count, tested=0, right=0) for label, count in counts]),
+        fixed_camera=[gallery.classes[number] for number in copies.fixed_camera] if copies else [],
+        copies=[[photo.id for photo in group] for group in _photos_by_group(gallery, copies.groups)] if copies else [],
+        duplicates=[[photo.name for photo in group] for group in duplicates],
+        duplicate_ids=[[photo.id for photo in group] for group in duplicates],
+        contradictions=[
+            Contradiction(names=[photo.name for photo in group], labels=labels)
+            for group in duplicates
+            if len(labels := sorted_classes(photo.label for photo in group)) > 1
+        ],
+        confusions=[],
+        suspects=[],
+    )
+
+
+def _photos_by_group(gallery: Gallery, groups: Tensor) -> list[list[SupportPhoto]]:
+    """The groups that have several photos, all sorted by name."""
+    members = defaultdict(list)
+    for entry, group in sorted(zip(gallery.entries, groups.tolist(), strict=True), key=lambda pair: pair[0].name):
+        members[group].append(entry)
+    return [photos for photos in members.values() if len(photos) > 1]
+
+
+def identical_groups(gallery: Gallery) -> Tensor:
+    """A number [n] that photos with the same pixels share."""
+    return torch.from_numpy(np.unique([entry.id for entry in gallery.entries], return_inverse=True)[1])
+
+
+def _duplicate_groups(gallery: Gallery, sought: Tensor | None) -> Tensor:
+    """A number [n] that copies of one photo share, also when rescaled or saved again."""
+    vectors, signatures = unit(gallery.tensors[POOLED][:, 0].float()), gallery.tensors[SIGNATURE].flatten(1)
+    pairs, searched = [], torch.arange(len(vectors)) if sought is None else sought.nonzero()[:, 0]
+    for rows in searched.split(_DUPLICATE_ROWS_AT_ONCE):
+        cosines, others = (vectors[rows] @ vectors.T).topk(min(DUPLICATE_CANDIDATES, len(vectors)))
+        same = (cosines > DUPLICATE_COSINE) & same_signature(signatures[rows, None], signatures[others])
+        pairs.append(torch.stack([rows[:, None].expand_as(others)[same], others[same]], dim=1))
+    return _connected_groups(torch.cat(pairs), identical_groups(gallery))
+
+
+def same_signature(first: Tensor, second: Tensor) -> Tensor:
+    """Whether flat signatures [..., D] are those of one photo [...]."""
+    difference = (first.float() - second).abs()
+    return (difference.mean(-1) <= _DUPLICATE_MEAN_DIFFERENCE) & (difference.amax(-1) <= _DUPLICATE_MAX_DIFFERENCE)
+
+
+def _connected_groups(pairs: Tensor, groups: Tensor) -> Tensor:
+    """The ``groups`` [n], which are numbered from 0, after joining those of each of the ``pairs`` of rows [P, 2]."""
+    ends = groups[pairs].T.numpy()
+    graph = scipy.sparse.coo_array((np.ones(len(pairs)), tuple(ends)), shape=(len(groups),) * 2)
+    return torch.from_numpy(scipy.sparse.csgraph.connected_components(graph, directed=False)[1]).long()[groups]
+
+
+def _link_copies(gallery: Gallery, duplicates: Tensor, known: dict[tuple[str, ...], Tensor]) -> Tensor:
+    """``Copies.links``. Those of a class whose photos' ids are ``known`` are taken from there."""
     classes, identical = _class_rows(gallery), identical_groups(gallery)
     candidates = _candidates(gallery, identical, [rows for rows in classes if _ids(gallery, rows) not in known])
-    gallery = _sketched(gallery, candidates[:, 0])
     links = torch.stack([_within_classes(gallery, duplicates), _within_classes(gallery, identical)], dim=1)
     links = _with_matches(gallery, links, candidates)
     links = _with_matches(gallery, links, _stray_pairs(links[:, 0], classes, candidates))
@@ -73,7 +145,7 @@ def link_copies(gallery: Gallery, duplicates: Tensor, known: dict[tuple[str, ...
     return links
 
 
-def group_copies(gallery: Gallery, links: Tensor) -> Copies:
+def _grouped_copies(gallery: Gallery, duplicates: Tensor, links: Tensor) -> Copies:
     numbers, fixed_camera = links[:, 0].clone(), []
     for rows in _class_rows(gallery):
         by_any, by_alteration = links[rows].T
@@ -87,22 +159,13 @@ def group_copies(gallery: Gallery, links: Tensor) -> Copies:
     order = centrality.argsort(descending=True, stable=True)
     distinct = torch.zeros(len(groups), dtype=torch.bool)
     distinct[order[np.unique(groups[order].numpy(), return_index=True)[1]]] = True
-    return Copies(groups, distinct, fixed_camera)
-
-
-def _sketched(gallery: Gallery, rows: Tensor) -> Gallery:
-    """The blank sketches among ``rows`` come from the thumbnails. A photo without one matches nothing."""
-    sketches = gallery.tensors[SKETCH].clone()
-    for row in rows[sketches[rows].flatten(1).amax(1) == 0].tolist():
-        if thumbnail := gallery.thumbnails.get(gallery.entries[row].id):
-            sketches[row] = torch.tensor(make_sketch(Image.open(io.BytesIO(thumbnail), formats=["JPEG"])))
-    return replace(gallery, tensors=gallery.tensors | {SKETCH: sketches})
+    return Copies(duplicates, groups, distinct, fixed_camera, links)
 
 
 def _with_matches(gallery: Gallery, links: Tensor, candidates: Tensor) -> Tensor:
     """The ``links`` [n, 2], after joining the copies among the ``candidates`` [m, 1 + K]."""
     pairs, altered = _matching_pairs(gallery, candidates)
-    return torch.stack([connected_groups(pairs, links[:, 0]), connected_groups(pairs[altered], links[:, 1])], dim=1)
+    return torch.stack([_connected_groups(pairs, links[:, 0]), _connected_groups(pairs[altered], links[:, 1])], dim=1)
 
 
 def _matching_pairs(gallery: Gallery, candidates: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,128 +1,87 @@
-"""What an edit is, and what all edits share.
+"""The edits that a classifier takes.
 
-Saying what an edit did to photos.
-
-Edits that bring new photos.
-
-The edit that brings photos of no class.
-
-Edits of the photos that a classifier has.
-
-Edits of classes: their names and their descriptions.
-
-Edits of what a classifier's file holds beside its photos.
-
-The edits that a classifier takes. The commands, the server and ``FewShotClassifier`` all use these.
-
-An edit changes photos, labels or choices, and says what it did. ``Editor`` does the rest: locking, fitting, saving
-and undoing. A label may be ``Typed``. A photo is named by its id, its name, or a path that ends in its name.
+An edit turns one ``TrainingData`` into another, and says what it did. ``Classifier`` does the rest: locking, fitting,
+saving and undoing. A label may be ``Typed``. A photo is named by its id, its name, or a path that ends in its name.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, Protocol
 
-from fewsight.classifier.embedding import Intake, embed_negatives, embed_unlabelled, take_in
-from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.embedding import EmbeddedPhotos, Extractor
+from fewsight.classifier.gallery import POOLED, Gallery, of_backbone
 from fewsight.classifier.labels import find_class, resolve_labels, sorted_classes
-from fewsight.classifier.multiclass.ensemble import reads_names
-from fewsight.classifier.multiclass.fitting import check_one_class, check_size, with_choices
-from fewsight.classifier.photos import Photo, SupportPhoto, rule_for
-from fewsight.classifier.presets import TEXT_BACKBONE
+from fewsight.classifier.photos import Photo, SupportPhoto
 from fewsight.classifier.training_data import TrainingData
 from fewsight.core.errors import Conflict, FewsightError, NotFound, UsageError, counted, printable, some
 from fewsight.core.progress import log
+from fewsight.data.images import fit_rule
+
+MAX_UNLABELLED = 10_000
+MAX_NEGATIVES = 10_000
+_NEAR_MATCH = 0.8  # difflib's ratio
 
 
 class Edit(Protocol):
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        """The edited draft, and what was done, such as "rename nut to bolt". That is empty if nothing changed."""
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        """The edited data, and what was done, such as "rename nut to bolt". The text is empty if nothing changed."""
 
 
-def with_gallery(draft: TrainingData, gallery: Gallery, classes: Iterable[Any]) -> TrainingData:
-    """A class stays until it is removed, so those of ``classes`` that have no photo are kept as empty ones."""
-    empty = sorted_classes(set(classes) - set(gallery.classes))
-    check_size(len(gallery.classes) + len(empty), len(gallery.entries))
-    if draft.choices.one_class:
-        check_one_class([*gallery.classes, *empty], len(gallery.entries) + len(draft.negatives.entries))
-    remaining = {*gallery.classes, *empty}
-    descriptions = {label: text for label, text in draft.descriptions.items() if label in remaining}
-    return replace(draft, gallery=gallery, empty_classes=tuple(empty), descriptions=descriptions)
-
-
-def placements(entries: list[SupportPhoto]) -> set[tuple[str, Any]]:
-    return {(entry.id, entry.label) for entry in entries}
-
-
-def describe_placing(old: Gallery, new: Gallery) -> str:
-    """Which photos ``new`` has gained, and which it has in another class. Empty if there are none."""
-    had, moves = placements(old.entries), _moves(old, new)
-    moved_ids = {entry.id for entry in moves}
-    added = [entry for entry in new.entries if (entry.id, entry.label) not in had and entry.id not in moved_ids]
-    done = [f"add {counted(len(added), 'photo')} to {classes_of(added)}"] if added else []
-    if moved := list(moves):
-        done.append(f"move {names_of(moved)} from {classes_of(moved)} to {classes_of(list(moves.values()))}")
-    return " and ".join(done)
-
-
-def log_moves(old: Gallery, new: Gallery) -> None:
-    for before, after in _moves(old, new).items():
-        log.info(printable(f"Moved {before.name} from {before.label} to {after.label}."))
-
-
-def names_of(entries: list[SupportPhoto]) -> str:
-    return entries[0].name if len(entries) == 1 else counted(len(entries), "photo")
-
-
-def classes_of(entries: list[SupportPhoto]) -> str:
-    labels = dict.fromkeys(entry.label for entry in entries)
-    return some("the negatives" if label is None else str(label) for label in labels)
-
-
-def _moves(old: Gallery, new: Gallery) -> dict[SupportPhoto, SupportPhoto]:
-    """Each photo that has left its class for another, before and after."""
-    had, has = placements(old.entries), placements(new.entries)
-    arrived = {entry.id: entry for entry in new.entries if (entry.id, entry.label) not in had}
-    now = {entry.id: entry for entry in new.entries} | arrived
-    return {entry: now[entry.id] for entry in old.entries if (entry.id, entry.label) not in has and entry.id in now}
-
-
-MAX_UNLABELLED = 10_000
+@dataclass(frozen=True, kw_only=True)
+class _ReadsPhotos:
+    skip_unreadable: bool = False
+    cache: bool = True
 
 
 @dataclass(frozen=True)
-class AddPhotos:
-    """Add photos to classes, new or not. One that another class has is moved, so that a correction always takes."""
+class AddPhotos(_ReadsPhotos):
+    """Add photos to classes, new or not. A photo that another class has is moved, so that a correction takes effect."""
 
     photos: Sequence[Photo]
     labels: Sequence[Any]
-    skip_unreadable: bool = False
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        return self.embedded(draft).apply(draft) if self.photos else (draft, "")
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        return self.embedded(data).apply(data) if self.photos else (data, "")
 
-    def embedded(self, draft: TrainingData) -> "AddEmbedded":
-        """The same edit, with the photos read and embedded for this draft."""
-        labels = resolve_labels(self.labels, draft.all_classes)
-        check_size(len({*draft.all_classes, *labels}), len(draft.gallery.entries) + len(labels))
-        if draft.choices.one_class:
-            check_one_class([*draft.all_classes, *labels], len(draft.gallery.entries) + len(labels))
-        draft = replace(draft, pixel_rule=rule_for(self.photos, draft.pixel_rule))
-        return AddEmbedded(take_in(draft, self.photos, labels, draft.gallery, self.skip_unreadable), labels)
+    def embedded(self, data: TrainingData) -> "AddEmbedded":
+        """The same edit, with the photos read and embedded."""
+        labels = resolve_labels(self.labels, data.all_classes)
+        data.check_limits(dict.fromkeys([*data.all_classes, *labels]), len(data.gallery.entries) + len(labels))
+        embedder = replace(data.embedder, pixel_rule=fit_rule((photo.image for photo in self.photos), data.pixel_rule))
+        _check_size(embedder.extractors, data.gallery, labels)
+        embedded = embedder.embed_gallery(
+            self.photos,
+            labels,
+            data.gallery,
+            skip_unreadable=self.skip_unreadable,
+            cache=self.cache,
+            thumbnails=data.config.thumbnails,
+            turns=data.config.turns,
+        )
+        return AddEmbedded(embedded, labels)
 
 
 @dataclass(frozen=True)
 class AddEmbedded:
-    """The same for photos that are already embedded. The classes in ``labels`` are made even if they get no photo."""
+    """Add photos that are already embedded. The classes in ``labels`` are made even if they get no photo."""
 
-    intake: Intake
+    photos: EmbeddedPhotos
     labels: Sequence[Any] = ()
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        gallery, given = draft.gallery, self.intake.gallery
-        had, wanted = placements(gallery.entries), placements(given.entries)
+    @classmethod
+    def labelling(cls, data: TrainingData, gallery: Gallery, labels: Sequence[Any]) -> "AddEmbedded":
+        """The edit for photos that were embedded for these data before they had ``labels``."""
+        entries = [entry._replace(label=label) for entry, label in zip(gallery.entries, labels, strict=True)]
+        _check_size(data.extractors, data.gallery, labels)
+        gallery = Gallery(entries, gallery.tensors, gallery.thumbnails if data.config.thumbnails else {})
+        gallery = data.embedder.within_limits(gallery, len(data.gallery.entries) + len(entries))
+        return cls(EmbeddedPhotos(gallery, entries, data.pixel_rule))
+
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        gallery, given = data.gallery, self.photos.gallery
+        had, wanted = _placements(gallery.entries), _placements(given.entries)
         new = [entry for entry in given.entries if (entry.id, entry.label) not in had]
         if len(new) < len(given.entries):
             log.info(f"Passing over {counted(len(given.entries) - len(new), 'photo')} that the classifier already has.")
@@ -132,80 +91,69 @@ class AddEmbedded:
         # A known photo that is given again gets the thumbnail that it lacked.
         gallery = replace(gallery, thumbnails=given.thumbnails | gallery.thumbnails)
         if new or len(kept) < len(gallery.entries):
-            gallery = gallery.rebuilt(kept).joined(given.rebuilt(new))
+            gallery = Gallery.of([gallery.rebuilt(kept), given.rebuilt(new)])
 
-        log_moves(draft.gallery, gallery)
-        done = describe_placing(draft.gallery, gallery)
-        if len(gallery.thumbnails) > len(draft.gallery.thumbnails) and not done:
+        _log_moves(data.gallery, gallery)
+        done = describe_placing(data.gallery, gallery)
+        if len(gallery.thumbnails) > len(data.gallery.thumbnails) and not done:
             done = "add thumbnails"
-        draft = replace(draft, pixel_rule=self.intake.pixel_rule, negatives=draft.negatives.without(given_ids))
-        return with_gallery(draft, gallery, [*draft.all_classes, *self.labels]), done
+        data = replace(data, pixel_rule=self.photos.pixel_rule, negatives=data.negatives.without(given_ids))
+        return _with_gallery(data, gallery, [*data.all_classes, *self.labels]), done
 
 
 @dataclass(frozen=True)
-class AddUnlabelled:
+class _AddWithoutLabels(_ReadsPhotos):
+    photos: Sequence[Photo]
+
+    def _embedded(self, data: TrainingData, known: Gallery, kept: Sequence[Extractor]) -> tuple[TrainingData, Gallery]:
+        """The data with the pixel rule that these photos settle, and the distinct photos that are not ``known``."""
+        data = replace(data, pixel_rule=fit_rule((photo.image for photo in self.photos), data.pixel_rule))
+        labels, options = [None] * len(self.photos), {"skip_unreadable": self.skip_unreadable, "cache": self.cache}
+        given = data.embedder.embed_gallery(self.photos, labels, known, **options).gallery
+        given = given.keeping({*(of_backbone(POOLED, n) for n in range(len(data.backbones))), *(e.reads for e in kept)})
+        given = given.without({entry.id for entry in known.entries})
+        return data, given.rebuilt(list({entry.id: entry for entry in given.entries}.values()))
+
+
+class AddUnlabelled(_AddWithoutLabels):
     """Add photos without labels, for the classifier to learn from."""
 
-    photos: Sequence[Photo] = ()
-    skip_unreadable: bool = False
-
-    def check(self, draft: TrainingData) -> None:
-        """What can be refused before any photo is opened."""
-        if self.photos and draft.choices.one_class:
-            raise UsageError("A one-class classifier cannot learn from unlabelled photos, which may hold defects.")
-        if (count := len(draft.unlabelled.entries) + len(self.photos)) > MAX_UNLABELLED:
+    def check(self, data: TrainingData) -> None:
+        """Refuse what can be refused before any photo is opened."""
+        data.unlabelled_extractors()
+        if (count := len(data.unlabelled.entries) + len(self.photos)) > MAX_UNLABELLED:
             raise FewsightError(f"There are {count:,} unlabelled photos, over the limit of {MAX_UNLABELLED:,}.")
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        if not self.photos:
-            return draft, ""
-        self.check(draft)
-        if len(draft.gallery.classes) < 2:
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        self.check(data)
+        if len(data.gallery.classes) < 2:
             raise UsageError("Unlabelled photos can help only once two classes have a labelled photo each.")
-        draft = replace(draft, pixel_rule=rule_for(self.photos, draft.pixel_rule))
-        given, known = embed_unlabelled(draft, self.photos, self.skip_unreadable), draft.unlabelled
-        known_ids = {entry.id for entry in known.entries}
-        new = list({entry.id: entry for entry in given.entries if entry.id not in known_ids}.values())
-        done = f"add {counted(len(new), 'unlabelled photo')}" if new else ""
-        return replace(draft, unlabelled=known.joined(given.rebuilt(new))), done
+        data, new = self._embedded(data, data.unlabelled, data.unlabelled_extractors())
+        done = f"add {counted(len(new.entries), 'unlabelled photo')}" if new.entries else ""
+        return replace(data, unlabelled=Gallery.of([data.unlabelled, new])), done
 
 
-MAX_NEGATIVES = 10_000
-
-
-@dataclass(frozen=True)
-class AddNegatives:
+class AddNegatives(_AddWithoutLabels):
     """Add photos that belong to no class, so that those like them are flagged. A labelled one leaves its class."""
 
-    photos: Sequence[Photo] = ()
-    skip_unreadable: bool = False
-
-    def check(self, draft: TrainingData) -> None:
-        """What can be refused before any photo is opened."""
-        count = len(draft.negatives.entries) + len(self.photos)
-        if draft.choices.one_class:
-            check_one_class([], len(draft.gallery.entries) + count)
+    def check(self, data: TrainingData) -> None:
+        """Refuse what can be refused before any photo is opened."""
+        count = len(data.negatives.entries) + len(self.photos)
+        data.check_limits([], len(data.gallery.entries), count)
         if count > MAX_NEGATIVES:
             raise FewsightError(f"There are {count:,} negatives, over the limit of {MAX_NEGATIVES:,}.")
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        if not self.photos:
-            return draft, ""
-        self.check(draft)
-        if not draft.gallery.entries:
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        self.check(data)
+        if not data.gallery.entries:
             raise UsageError("Negatives are compared with labelled photos, and there are none.")
-        draft = replace(draft, pixel_rule=rule_for(self.photos, draft.pixel_rule))
-        given = embed_negatives(draft, self.photos, self.skip_unreadable)
-        given = given.without({entry.id for entry in draft.negatives.entries})
-        new = {entry.id: entry for entry in given.entries}
-        if not new:
-            return draft, ""
-        if labelled := [entry for entry in draft.gallery.entries if entry.id in new]:
-            log.warning(printable(f"Moved {names_of(labelled)} from {classes_of(labelled)} to the negatives."))
-        draft = replace(draft, negatives=draft.negatives.joined(given.rebuilt(list(new.values()))))
-        return with_gallery(
-            draft, draft.gallery.without(new), draft.all_classes
-        ), f"add {counted(len(new), 'negative')}"
+        data, new = self._embedded(data, data.negatives, data.negative_extractors())
+        if not (ids := {entry.id for entry in new.entries}):
+            return data, ""
+        if labelled := [entry for entry in data.gallery.entries if entry.id in ids]:
+            log.warning(printable(f"Moved {_names_of(labelled)} from {_classes_of(labelled)} to the negatives."))
+        data = replace(data, negatives=Gallery.of([data.negatives, new]))
+        return _with_gallery(data, data.gallery.without(ids), data.all_classes), f"add {counted(len(ids), 'negative')}"
 
 
 @dataclass(frozen=True)
@@ -215,12 +163,12 @@ class MovePhotos:
     photos: Sequence[str]
     label: Any
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        gallery, (label,) = draft.gallery, resolve_labels([self.label], draft.all_classes)
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        gallery, (label,) = data.gallery, resolve_labels([self.label], data.all_classes)
         moved = dict.fromkeys(entry for photo in self.photos for entry in gallery.find(photo) if entry.label != label)
         if not moved:
-            return draft, ""
-        entries, present = [], placements(gallery.entries)
+            return data, ""
+        entries, present = [], _placements(gallery.entries)
         for entry in gallery.entries:
             if entry not in moved:
                 entries.append(entry)
@@ -228,8 +176,8 @@ class MovePhotos:
                 entries.append(entry._replace(label=label))
                 present.add((entry.id, label))
         rearranged = gallery.rebuilt(entries)
-        log_moves(gallery, rearranged)
-        return with_gallery(draft, rearranged, draft.all_classes), describe_placing(gallery, rearranged)
+        _log_moves(gallery, rearranged)
+        return _with_gallery(data, rearranged, data.all_classes), describe_placing(gallery, rearranged)
 
 
 @dataclass(frozen=True)
@@ -239,19 +187,19 @@ class RemovePhotos:
     photos: Sequence[str]
     label: Any = None
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        gallery, findable = draft.gallery, Gallery(draft.gallery.entries + draft.negatives.entries)
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        gallery, findable = data.gallery, Gallery(data.gallery.entries + data.negatives.entries)
         gone = [entry for photo in self.photos for entry in findable.find(photo)]
         if self.label is not None:
-            label = find_class(self.label, draft.all_classes)
+            label = find_class(self.label, data.all_classes)
             if not (gone := [entry for entry in gone if entry.label == label]):
                 raise NotFound(f"The class {label!r} has no photo {some(self.photos)}.")
         if not gone:
-            return draft, ""
+            return data, ""
         removed = set(gone)
         gallery = gallery.rebuilt([entry for entry in gallery.entries if entry not in removed])
-        draft = replace(draft, negatives=draft.negatives.without({entry.id for entry in gone}))
-        return with_gallery(draft, gallery, draft.all_classes), f"remove {names_of(gone)} from {classes_of(gone)}"
+        data = replace(data, negatives=data.negatives.without({entry.id for entry in gone}))
+        return _with_gallery(data, gallery, data.all_classes), f"remove {_names_of(gone)} from {_classes_of(gone)}"
 
 
 @dataclass(frozen=True)
@@ -262,19 +210,16 @@ class KeepOneDuplicate:
     keep: str
     label: Any
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        gallery, label = draft.gallery, find_class(self.label, draft.all_classes)
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        gallery, label = data.gallery, find_class(self.label, data.all_classes)
         kept = next((entry for entry in gallery.find(self.keep) if entry.label == label), None)
         if kept is None:
             raise NotFound(f"The class {label!r} has no photo {self.keep}.")
         entries = [entry for entry in gallery.entries if entry.id not in self.ids or entry is kept]
         if not (removed := len(gallery.entries) - len(entries)):
-            return draft, ""
+            return data, ""
         done = f"remove {counted(removed, 'duplicate')} of {kept.name}"
-        return with_gallery(draft, gallery.rebuilt(entries), draft.all_classes), done
-
-
-_NEAR_MATCH = 0.8  # difflib's ratio
+        return _with_gallery(data, gallery.rebuilt(entries), data.all_classes), done
 
 
 @dataclass(frozen=True)
@@ -283,9 +228,9 @@ class AddClass:
 
     label: Any
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        label = _free_label(self.label, draft)
-        return with_gallery(draft, draft.gallery, [*draft.all_classes, label]), f"add the class {label}"
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        label = _free_label(self.label, data)
+        return _with_gallery(data, data.gallery, [*data.all_classes, label]), f"add the class {label}"
 
 
 @dataclass(frozen=True)
@@ -295,13 +240,13 @@ class RenameClass:
     label: Any
     new_label: Any
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        old, new = find_class(self.label, draft.all_classes), _free_label(self.new_label, draft)
-        entries = [entry._replace(label=new) if entry.label == old else entry for entry in draft.gallery.entries]
-        classes = [new if label == old else label for label in draft.all_classes]
-        descriptions = {new if label == old else label: text for label, text in draft.descriptions.items()}
-        draft = replace(draft, descriptions=descriptions)
-        return with_gallery(draft, draft.gallery.rebuilt(entries), classes), f"rename {old} to {new}"
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        old, new = find_class(self.label, data.all_classes), _free_label(self.new_label, data)
+        entries = [entry._replace(label=new) if entry.label == old else entry for entry in data.gallery.entries]
+        classes = [new if label == old else label for label in data.all_classes]
+        descriptions = {new if label == old else label: text for label, text in data.descriptions.items()}
+        data = replace(data, descriptions=descriptions)
+        return _with_gallery(data, data.gallery.rebuilt(entries), classes), f"rename {old} to {new}"
 
 
 @dataclass(frozen=True)
@@ -310,37 +255,29 @@ class RemoveClass:
 
     label: Any
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        gone = find_class(self.label, draft.all_classes)
-        gallery = draft.gallery.rebuilt([entry for entry in draft.gallery.entries if entry.label != gone])
-        classes = [label for label in draft.all_classes if label != gone]
-        return with_gallery(draft, gallery, classes), f"remove the class {gone}"
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        gone = find_class(self.label, data.all_classes)
+        gallery = data.gallery.rebuilt([entry for entry in data.gallery.entries if entry.label != gone])
+        classes = [label for label in data.all_classes if label != gone]
+        return _with_gallery(data, gallery, classes), f"remove the class {gone}"
 
 
 @dataclass(frozen=True)
 class Describe:
     """Give classes, new or not, words to be read in place of their names. Several for one class are joined."""
 
-    descriptions: Sequence[tuple[Any, str]] = ()
+    descriptions: Sequence[tuple[Any, str]]
 
-    def check(self, draft: TrainingData) -> None:
-        """What can be refused before any photo is opened."""
+    def check(self, data: TrainingData) -> None:
+        """Refuse what can be refused before any photo is opened."""
         for label, text in self.descriptions:
             if not isinstance(text, str) or not text.strip():
                 raise UsageError(f"The description of {resolve_labels([label], [])[0]!r} must be some words.")
-        if self.descriptions and draft.choices.one_class:
-            raise UsageError("A one-class classifier compares photos only, so it takes no description.")
-        if self.descriptions and not reads_names(draft.choices.head):
-            raise UsageError(f"The head '{draft.choices.head}' does not read descriptions. Use the head 'auto'.")
-        if self.descriptions and draft.text_reader is None:
-            raise UsageError(
-                f"{some(source.name for source in draft.sources)} cannot read text, so it cannot use a description. "
-                f"Fit with the preset 'best', or with a SigLIP or CLIP model and its tokenizer, as in {TEXT_BACKBONE}."
-            )
+        data.check_descriptions()
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        self.check(draft)
-        classes, texts = draft.all_classes, defaultdict(list)
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        self.check(data)
+        classes, texts = data.all_classes, defaultdict(list)
         labels = resolve_labels([label for label, _ in self.descriptions], classes)
         for label, (_, text) in zip(labels, self.descriptions, strict=True):
             texts[label].append(text.strip())
@@ -350,11 +287,11 @@ class Describe:
                 log.warning(
                     f"{label!r} is described as a new class with no photos. Did you mean {spellings[near[0]]!r}?"
                 )
-        descriptions = {**draft.descriptions, **{label: ", ".join(own) for label, own in texts.items()}}
-        if descriptions == draft.descriptions:
-            return draft, ""
-        described = replace(draft, descriptions=descriptions)
-        return with_gallery(described, draft.gallery, [*classes, *texts]), f"describe {some(map(str, texts))}"
+        descriptions = {**data.descriptions, **{label: ", ".join(own) for label, own in texts.items()}}
+        if descriptions == data.descriptions:
+            return data, ""
+        described = replace(data, descriptions=descriptions)
+        return _with_gallery(described, data.gallery, [*classes, *texts]), f"describe {some(map(str, texts))}"
 
 
 @dataclass(frozen=True)
@@ -363,17 +300,17 @@ class RemoveDescription:
 
     label: Any
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        label = find_class(self.label, draft.all_classes)
-        if label not in draft.descriptions:
-            return draft, ""
-        others = {other: text for other, text in draft.descriptions.items() if other != label}
-        return replace(draft, descriptions=others), f"remove the description of {label}"
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        label = find_class(self.label, data.all_classes)
+        if label not in data.descriptions:
+            return data, ""
+        others = {other: text for other, text in data.descriptions.items() if other != label}
+        return replace(data, descriptions=others), f"remove the description of {label}"
 
 
-def _free_label(label: Any, draft: TrainingData) -> Any:
-    (free,) = resolve_labels([label], draft.all_classes)
-    if free in draft.all_classes:
+def _free_label(label: Any, data: TrainingData) -> Any:
+    (free,) = resolve_labels([label], data.all_classes)
+    if free in data.all_classes:
         raise Conflict(f"There is already a class {free!r}.")
     return free
 
@@ -384,47 +321,115 @@ class KeepThumbnails:
 
     keep: bool
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        if self.keep == draft.choices.thumbnails:
-            return draft, ""
-        return with_choices(draft, thumbnails=self.keep), "keep thumbnails" if self.keep else "drop the thumbnails"
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        if self.keep == data.config.thumbnails:
+            return data, ""
+        return data.configured(thumbnails=self.keep), "keep thumbnails" if self.keep else "drop the thumbnails"
 
 
 @dataclass(frozen=True)
 class EmbedBackbone:
     """Put the backbones from the hub into the file, which then opens with no network."""
 
-    def apply(self, draft: TrainingData) -> tuple[TrainingData, str]:
-        sources = tuple(source.with_files() for source in draft.sources)
-        if all(new is old for new, old in zip(sources, draft.sources, strict=True)):
-            return draft, ""
-        return replace(draft, sources=sources), "embed the backbone"
+    def apply(self, data: TrainingData) -> tuple[TrainingData, str]:
+        backbones = tuple(backbone.with_files() for backbone in data.backbones)
+        if all(new is old for new, old in zip(backbones, data.backbones, strict=True)):
+            return data, ""
+        return replace(data, backbones=backbones), "embed the backbone"
 
 
-def edits_in_order(
-    *,
-    remove: Sequence[str],
-    remove_classes: Iterable[Any],
-    rename: Iterable[tuple[Any, Any]],
-    move: Iterable[tuple[str, Any]],
-    add_classes: Iterable[Any],
-    add: AddPhotos,
-    describe: Describe,
-    add_unlabelled: AddUnlabelled,
-    add_negatives: AddNegatives,
-) -> list[Edit]:
-    """The edits of one update. Removing comes first, so that a photo or a name can be replaced in one go."""
-    destinations = defaultdict(list)
-    for photo, label in move:
-        destinations[label].append(photo)
-    return [
-        RemovePhotos(remove),
-        *map(RemoveClass, dict.fromkeys(remove_classes)),
-        *(RenameClass(label, new_label) for label, new_label in rename),
-        *(MovePhotos(photos, label) for label, photos in destinations.items()),
-        *map(AddClass, add_classes),
-        add,
-        describe,
-        add_unlabelled,
-        add_negatives,
-    ]
+@dataclass(frozen=True, kw_only=True)
+class Changes(_ReadsPhotos):
+    """All that one ``fit`` or ``update`` asks for. The fields are those of ``FewShotClassifier.update``.
+
+    ``move`` pairs each photo with its new label. ``thumbnails`` is None to leave that setting as it is.
+    """
+
+    photos: Sequence[Photo] = ()
+    labels: Sequence[Any] = ()
+    remove: Sequence[str] = ()
+    remove_classes: Sequence[Any] = ()
+    rename: Sequence[tuple[Any, Any]] = ()
+    move: Sequence[tuple[str, Any]] = ()
+    add_classes: Sequence[Any] = ()
+    descriptions: Sequence[tuple[Any, str]] = ()
+    unlabelled: Sequence[Photo] = ()
+    negatives: Sequence[Photo] = ()
+    thumbnails: bool | None = None
+    embed_backbone: bool = False
+
+    def edits(self, data: TrainingData) -> list[Edit]:
+        """The edits in order. Removing comes first, so that a photo or a name can be replaced in one go."""
+        reading, destinations = {"skip_unreadable": self.skip_unreadable, "cache": self.cache}, defaultdict(list)
+        for photo, label in self.move:
+            destinations[label].append(photo)
+        last: list[Describe | AddUnlabelled | AddNegatives] = [
+            *([Describe(self.descriptions)] if self.descriptions else []),
+            *([AddUnlabelled(self.unlabelled, **reading)] if self.unlabelled else []),
+            *([AddNegatives(self.negatives, **reading)] if self.negatives else []),
+        ]
+        for edit in last:  # before the labelled photos are embedded
+            edit.check(data)
+        return [
+            *([] if self.thumbnails is None else [KeepThumbnails(self.thumbnails)]),
+            RemovePhotos(self.remove),
+            *map(RemoveClass, dict.fromkeys(self.remove_classes)),
+            *(RenameClass(label, new_label) for label, new_label in self.rename),
+            *(MovePhotos(photos, label) for label, photos in destinations.items()),
+            *map(AddClass, self.add_classes),
+            AddPhotos(self.photos, self.labels, **reading),
+            *last,
+            *([EmbedBackbone()] if self.embed_backbone else []),
+        ]
+
+
+def _check_size(extractors: Sequence[Extractor], gallery: Gallery, added: Sequence[Any]) -> None:
+    if counts := Counter(entry.label for entry in gallery.entries) + Counter(added):
+        for extractor in extractors:
+            extractor.check_size(counts)
+
+
+def _with_gallery(data: TrainingData, gallery: Gallery, classes: Iterable[Any]) -> TrainingData:
+    """A class stays until it is removed, so those of ``classes`` that have no photo are kept as empty ones."""
+    empty = sorted_classes(set(classes) - set(gallery.classes))
+    data.check_limits([*gallery.classes, *empty], len(gallery.entries), len(data.negatives.entries))
+    remaining = {*gallery.classes, *empty}
+    descriptions = {label: text for label, text in data.descriptions.items() if label in remaining}
+    return replace(data, gallery=gallery, empty_classes=tuple(empty), descriptions=descriptions)
+
+
+def _placements(entries: list[SupportPhoto]) -> set[tuple[str, Any]]:
+    return {(entry.id, entry.label) for entry in entries}
+
+
+def describe_placing(old: Gallery, new: Gallery) -> str:
+    """Which photos ``new`` has gained, and which it has in another class. Empty if there are none."""
+    had, moves = _placements(old.entries), _moves(old, new)
+    moved_ids = {entry.id for entry in moves}
+    added = [entry for entry in new.entries if (entry.id, entry.label) not in had and entry.id not in moved_ids]
+    done = [f"add {counted(len(added), 'photo')} to {_classes_of(added)}"] if added else []
+    if moved := list(moves):
+        done.append(f"move {_names_of(moved)} from {_classes_of(moved)} to {_classes_of(list(moves.values()))}")
+    return " and ".join(done)
+
+
+def _log_moves(old: Gallery, new: Gallery) -> None:
+    for before, after in _moves(old, new).items():
+        log.info(printable(f"Moved {before.name} from {before.label} to {after.label}."))
+
+
+def _names_of(entries: list[SupportPhoto]) -> str:
+    return entries[0].name if len(entries) == 1 else counted(len(entries), "photo")
+
+
+def _classes_of(entries: list[SupportPhoto]) -> str:
+    labels = dict.fromkeys(entry.label for entry in entries)
+    return some("the negatives" if label is None else str(label) for label in labels)
+
+
+def _moves(old: Gallery, new: Gallery) -> dict[SupportPhoto, SupportPhoto]:
+    """Each photo that has left its class for another, before and after."""
+    had, has = _placements(old.entries), _placements(new.entries)
+    arrived = {entry.id: entry for entry in new.entries if (entry.id, entry.label) not in had}
+    now = {entry.id: entry for entry in new.entries} | arrived
+    return {entry: now[entry.id] for entry in old.entries if (entry.id, entry.label) not in has and entry.id in now}

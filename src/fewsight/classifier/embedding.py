@@ -1,208 +1,319 @@
-"""Reading and embedding the photos that a classifier learns from."""
+"""From photos to embeddings: decoding, the backbones' passes, and the cache.
 
+Shapes are written with n or B photos, V framings and T turns. F is the shape of one embedding.
+"""
+
+from collections.abc import Callable
 import hashlib
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any, NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from fewsight.accel import reusing_memory
-from fewsight.classifier.alignment import SIDE, make_sketch
-from fewsight.classifier.gallery import Gallery, Thumbnails
-from fewsight.classifier.multiclass.ensemble import Embeddings, Member, embed_turns
-from fewsight.classifier.photos import SIGNATURE, SKETCH, Photo, SupportPhoto
-from fewsight.classifier.recalling import RecallingEmbedder
-from fewsight.classifier.training_data import TrainingData
-from fewsight.classifier.turns import MAX_TURNED
-from fewsight.core.errors import UsageError, printable
+from fewsight.classifier.alignment import make_sketch
+from fewsight.classifier.gallery import POOLED, Embeddings, Gallery, of_backbone, turned
+from fewsight.classifier.photos import SIGNATURE, SKETCH, Photo, SupportPhoto, input_crop
+from fewsight.core.errors import FewsightError, printable
+from fewsight.core.features import Features
+from fewsight.core.files import short_digest
 from fewsight.core.progress import log, track
 from fewsight.data.images import ImageError, all_readable, make_thumbnail
 from fewsight.data.pixel_rule import PixelRule
+from fewsight.models.cache import EmbeddingCache, Entry, cache_key, to_batch, to_entries
+from fewsight.models.loading import LoadedBackbone
 
+TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "mirror": np.fliplr,
+    "half turn": partial(np.rot90, k=2),
+    "quarter turn": np.rot90,
+}
+MAX_TURNED_PHOTOS = 1000  # more photos show that variety themselves
+_BATCHES_DECODED_AT_ONCE = 4
+_MAX_CACHED_FILE_BYTES = 2**28  # a larger file is seldom an image, and decoding refuses it sooner than hashing ends
 _SIGNATURE_SIDE = 16
-_MAX_BYTES_KEPT = 2**28  # photos past this are decoded a second time
 
 
-class Intake(NamedTuple):
-    """The readable photos, an outcome for each photo that was given, and the rule by which they were decoded."""
+class Extractor:
+    """One kind of embedding, computed from one backbone's features. The base class gives the pooled vector."""
+
+    reads: str = POOLED
+    """The name under which the embeddings are kept."""
+    backbone: int = 0
+    """The number of the backbone, from 0."""
+    max_photos: int | None = None
+    """A classifier with more labelled photos than this does not keep these embeddings."""
+    learns_from_turns: bool = False
+    """With ``--turns``, flipped and rotated copies of the labelled photos are embedded too."""
+
+    def on(self, backbone: int) -> Self:
+        """Move this extractor from the first backbone to another."""
+        self.backbone, self.reads = backbone, of_backbone(self.reads, backbone)
+        return self
+
+    @property
+    def identity(self) -> object:
+        """What two extractors share if they give the same embedding of the same features, as JSON."""
+        return self.reads
+
+    def embed(self, features: Features) -> Tensor:
+        """Features of B images -> [B, *F]."""
+        return features.pooled
+
+    def check_size(self, counts: Counter[Any]) -> None:
+        """Refuse classes with these numbers of photos if they could not be fitted in memory."""
+
+
+class View(NamedTuple):
+    """One pass of a photo through a backbone: in one of ``FRAMINGS``, and upright or after one of ``TURNS``."""
+
+    backbone: int
+    framing: str
+    turn: str | None = None
+
+
+class EmbeddedPhotos(NamedTuple):
+    """A ``gallery`` of the readable photos, an outcome for every photo, and the rule by which they were decoded."""
 
     gallery: Gallery
     outcomes: Sequence[SupportPhoto | ImageError]
     pixel_rule: PixelRule
 
 
-def take_in(
-    draft: TrainingData, photos: Sequence[Photo], labels: Sequence[Any], known: Gallery, skip_unreadable: bool = False
-) -> Intake:
-    """All photos are read before any is embedded, and none that is ``known`` is embedded again."""
-    return _intake(_Reader(photos, draft, draft.choices.thumbnails), labels, draft.embedders(), known, skip_unreadable)
+class _Input(NamedTuple):
+    """The ``digest`` of a photo's file, or None if it is not cached, and its uint8 ``crops`` [S, S, 3] by view."""
+
+    digest: bytes | None
+    crops: dict[View, np.ndarray]
 
 
-def take_in_embedded(draft: TrainingData, gallery: Gallery, labels: Sequence[Any]) -> Intake:
-    """The same for photos that were embedded for this draft earlier, before they had ``labels``."""
-    entries = [entry._replace(label=label) for entry, label in zip(gallery.entries, labels, strict=True)]
-    counts, tensors = Counter(entry.label for entry in draft.gallery.entries + entries), dict(gallery.tensors)
-    for expert in draft.embedders() if entries else []:
-        if expert.worth_embedding(counts.total()):
-            expert.require_room(len(counts), max(counts.values()), tuple(tensors[expert.reads].shape[2:]))
-        else:
-            tensors.pop(expert.reads, None)
-    thumbnails = gallery.thumbnails if draft.choices.thumbnails else {}
-    return Intake(Gallery(entries, tensors, thumbnails), entries, draft.pixel_rule)
+@dataclass(frozen=True, kw_only=True)
+class Embedder:
+    """Embeds photos for one classifier, in half precision. Files go through the cache; images in memory do not.
+
+    Attributes:
+        framings: Those in which labelled photos are embedded. A fit chooses one of them for new photos.
+        framed: The backbones that see each framing. The others see only the first, which spares them a pass.
+    """
+
+    backbones: Sequence[LoadedBackbone]
+    extractors: Sequence[Extractor]
+    pixel_rule: PixelRule
+    framings: Sequence[str]
+    framed: tuple[int, ...] = (0,)
+
+    @property
+    def batch_size(self) -> int:
+        return self.backbones[0].encoder.batch_size
+
+    @property
+    def image_size(self) -> int:
+        """The side of the largest backbone's input."""
+        return max(backbone.encoder.preprocessing.image_size for backbone in self.backbones)
+
+    def views(self, framing: str, turn: str | None = None) -> list[View]:
+        """Each backbone's view of a photo that is seen in ``framing``."""
+        return [View(n, framing if n in self.framed else self.framings[0], turn) for n in range(len(self.backbones))]
+
+    def picture(self, photo: Photo) -> Image.Image:
+        """The photo, decoded large enough for every backbone. Raises ``ImageError``."""
+        return photo.picture(self.image_size, self.pixel_rule)
+
+    def crop(self, picture: Image.Image, view: View) -> np.ndarray:
+        """The backbone's uint8 input [S, S, 3]."""
+        crop = input_crop(picture, self.backbones[view.backbone].encoder.preprocessing, view.framing)
+        return TURNS[view.turn](crop) if view.turn else crop
+
+    def identify(self, picture: Image.Image) -> tuple[str, np.ndarray]:
+        """A photo's id, and its signature: a tiny uint8 copy in colour."""
+        return _identified(self.crop(picture, View(0, self.framings[0])))
+
+    def extract(self, number: int, features: Features) -> Embeddings:
+        """The features of backbone ``number`` -> its pooled vector and embeddings [B, *F], in full precision."""
+        extracted = {each.reads: each.embed(features).cpu() for each in self._extractors_by_backbone[number]}
+        return {of_backbone(POOLED, number): features.pooled.cpu()} | extracted
+
+    def embed(self, photos: Sequence[Photo], framing: str, cache: bool) -> Iterator[list[Entry | ImageError]]:
+        """Each photo's embeddings [*F] in one framing, in order, a block at a time. A cached file is not decoded."""
+        views, size = self.views(framing), _BATCHES_DECODED_AT_ONCE * self.batch_size
+
+        def decode(photo: Photo, digest: bytes | None) -> _Input | ImageError:
+            if digest and all(self._key(digest, view) in found for view in views):
+                return _Input(digest, {})
+            decoded = self._decode(photo, views, cache)
+            return decoded if isinstance(decoded, ImageError) else decoded[0]
+
+        # Decoding and the network take turns, since side by side they would compete for the same cores.
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool, EmbeddingCache(cache) as store, reusing_memory():
+            for start in range(0, len(photos), size):
+                block = photos[start : start + size]
+                digests = [_read(photo)[1] if cache else None for photo in block]
+                found = store.get(self._key(digest, view) for digest in digests if digest for view in views)
+                inputs = list(pool.map(decode, block, digests))
+                readable = [each for each in inputs if isinstance(each, _Input)]
+                embedded = iter(self._run(readable, views, found, store))
+                yield [each if isinstance(each, ImageError) else _merged(next(embedded), views) for each in inputs]
+
+    def embed_gallery(
+        self,
+        photos: Sequence[Photo],
+        labels: Sequence[Any],
+        known: Gallery,
+        *,
+        skip_unreadable: bool,
+        cache: bool,
+        thumbnails: bool = False,
+        turns: bool = False,
+    ) -> EmbeddedPhotos:
+        """Embed photos to learn from, in every framing. One that is ``known`` is not embedded again."""
+        turns = turns and max(len(photos), len(known.entries)) <= MAX_TURNED_PHOTOS
+        framed = [self.views(framing) for framing in self.framings]
+        rotated = [self.views(self.framings[0], turn) for turn in TURNS if turns]
+        views = list(dict.fromkeys(view for group in framed + rotated for view in group))
+        outcomes: list[SupportPhoto | ImageError] = []
+        parts, pictures, seen, failed = [], {}, {entry.id for entry in known.entries}, False
+
+        def read(photo: Photo) -> tuple[_Input, str, Entry, bytes | None] | ImageError:
+            if isinstance(decoded := self._decode(photo, views, cache), ImageError):
+                return decoded
+            own, picture = decoded
+            photo_id, signature = _identified(own.crops[views[0]])
+            copies = {SIGNATURE: signature, SKETCH: make_sketch(picture)}
+            return own, photo_id, copies, make_thumbnail(picture) if thumbnails else None
+
+        size = _BATCHES_DECODED_AT_ONCE * self.batch_size
+        with (
+            ThreadPoolExecutor(torch.get_num_threads()) as pool,
+            EmbeddingCache(cache) as store,
+            reusing_memory(),
+            track("Embedding", len(photos)) as advance,
+        ):
+            for start in range(0, len(photos), size):
+                block, new = photos[start : start + size], []
+                for photo, result in zip(block, pool.map(read, block), strict=True):
+                    if isinstance(result, ImageError):
+                        outcomes.append(result)
+                        failed = not skip_unreadable  # the rest are then only read, so that one error names them all
+                        continue
+                    own, photo_id, copies, thumbnail = result
+                    outcomes.append(entry := SupportPhoto(photo.name, labels[len(outcomes)], photo_id))
+                    if thumbnail:
+                        pictures[photo_id] = thumbnail
+                    if photo_id not in seen:
+                        seen.add(photo_id)
+                        new.append((entry, own, copies))
+                if new and not failed:
+                    entries, inputs, copies_of_each = map(list, zip(*new, strict=True))
+                    found = store.get(self._key(own.digest, view) for own in inputs if own.digest for view in views)
+                    tensors = self._gallery_tensors(self._run(inputs, views, found, store), framed, rotated)
+                    parts.append(self.within_limits(Gallery(entries, to_batch(copies_of_each) | tensors), len(seen)))
+                advance(len(block))
+        readable = _without_errors(outcomes) if skip_unreadable else all_readable(outcomes)
+        known_ids = {entry.id for entry in known.entries}
+        gallery = Gallery.of([known.rebuilt([entry for entry in readable if entry.id in known_ids]), *parts])
+        return EmbeddedPhotos(replace(gallery.rebuilt(readable), thumbnails=pictures), outcomes, self.pixel_rule)
+
+    def within_limits(self, gallery: Gallery, photos: int) -> Gallery:
+        """The gallery without the embeddings that a classifier of so many ``photos`` does not keep."""
+        dropped = {each.reads for each in self.extractors if each.max_photos and photos > each.max_photos}
+        if photos > MAX_TURNED_PHOTOS:
+            dropped |= set(map(turned, gallery.tensors))
+        return gallery.keeping(gallery.tensors.keys() - dropped)
+
+    def _decode(self, photo: Photo, views: list[View], cache: bool) -> tuple[_Input, Image.Image] | ImageError:
+        """The digest is of the very bytes that are decoded, in case the file is replaced meanwhile."""
+        content, digest = _read(photo) if cache else (None, None)
+        try:
+            picture = photo.picture(self.image_size, self.pixel_rule, content)
+        except ImageError as error:
+            return error
+        return _Input(digest, {view: self.crop(picture, view) for view in views}), picture
+
+    @torch.no_grad()
+    def _run(
+        self, inputs: Sequence[_Input], views: list[View], found: dict[bytes, Entry], store: EmbeddingCache
+    ) -> list[dict[View, Entry]]:
+        """Each input's embeddings by view. Those that were not ``found`` in the cache are computed and stored."""
+        keys = [{view: self._key(own.digest, view) for view in views if own.digest} for own in inputs]
+        results = [{view: found[key] for view, key in own.items() if key in found} for own in keys]
+        for number, backbone in enumerate(self.backbones):
+            own_views = [view for view in views if view.backbone == number]
+            missing = [(row, view) for row, have in enumerate(results) for view in own_views if view not in have]
+            for start in range(0, len(missing), self.batch_size):
+                batch = missing[start : start + self.batch_size]
+                features = backbone.encoder(torch.from_numpy(np.stack([inputs[row].crops[v] for row, v in batch])))
+                halves = {name: values.half() for name, values in self.extract(number, features).items()}
+                if not all(values.isfinite().all() for values in halves.values()):
+                    raise FewsightError("The backbone gives values that are NaN or too large for half precision.")
+                for (row, view), entry in zip(batch, to_entries(halves), strict=True):
+                    results[row][view] = entry
+                store.put({keys[row][view]: results[row][view] for row, view in batch if keys[row]})
+        return results
+
+    def _gallery_tensors(
+        self, embedded: list[dict[View, Entry]], framed: list[list[View]], rotated: list[list[View]]
+    ) -> Embeddings:
+        """Embeddings [n, V, *F] by framing, and [n, T, *F] by turn."""
+
+        def stacked(groups: list[list[View]]) -> Embeddings:
+            flat = to_batch([_merged(photo, views) for photo in embedded for views in groups])
+            return {name: values.unflatten(0, (len(embedded), len(groups))) for name, values in flat.items()}
+
+        tensors = stacked(framed)
+        if rotated:
+            wanted = {each.reads for each in self.extractors if each.learns_from_turns}
+            tensors |= {turned(name): values for name, values in stacked(rotated).items() if name in wanted}
+        return tensors
+
+    def _key(self, digest: bytes, view: View) -> bytes:
+        return cache_key(f"{self._identities[view.backbone]} {view.framing} {view.turn}", digest)
+
+    @cached_property
+    def _identities(self) -> list[str]:
+        """For each backbone, all that its embeddings depend on beside the file and the view."""
+        decoding = [self.image_size, self.pixel_rule.version, self.pixel_rule.window]
+        return [
+            short_digest([backbone.identity, decoding, [each.identity for each in extractors]])
+            for backbone, extractors in zip(self.backbones, self._extractors_by_backbone, strict=True)
+        ]
+
+    @cached_property
+    def _extractors_by_backbone(self) -> list[list[Extractor]]:
+        distinct = sorted({each.reads: each for each in reversed(self.extractors)}.items())
+        return [[each for _, each in distinct if each.backbone == n] for n in range(len(self.backbones))]
 
 
-def embed_photos(
-    draft: TrainingData, photos: Sequence[Photo], labels: Sequence[Any], skip_unreadable: bool = False
-) -> Gallery:
-    """A gallery of the photos, as the draft would keep them."""
-    return take_in(draft, photos, labels, draft.gallery, skip_unreadable).gallery
+def _read(photo: Photo) -> tuple[bytes | None, bytes | None]:
+    """A photo's file and its digest. Both are None for anything else, which is left to the decoder."""
+    if isinstance(photo.image, str | os.PathLike) and (path := Path(photo.image)).suffix.lower() != ".npy":
+        with suppress(OSError, ValueError):
+            if path.is_file() and path.stat().st_size <= _MAX_CACHED_FILE_BYTES:
+                content = path.read_bytes()
+                return content, hashlib.sha256(content).digest()
+    return None, None
 
 
-def embed_unlabelled(draft: TrainingData, photos: Sequence[Photo], skip_unreadable: bool = False) -> Gallery:
-    """The same for photos without labels, of which only what the experts can learn from is kept."""
-    experts = [expert for expert in draft.embedders() if expert.learns_from_unlabelled]
-    if not experts:
-        raise UsageError(f"The head '{draft.choices.head}' cannot learn from unlabelled photos. Use the head 'auto'.")
-    return _without_labels(draft, photos, experts, draft.unlabelled, skip_unreadable)
+def _identified(crop: np.ndarray) -> tuple[str, np.ndarray]:
+    signature = Image.fromarray(crop).resize((_SIGNATURE_SIDE, _SIGNATURE_SIDE), Image.Resampling.BOX)
+    return hashlib.sha256(crop.data).hexdigest()[:16], np.array(signature)
 
 
-def embed_negatives(draft: TrainingData, photos: Sequence[Photo], skip_unreadable: bool = False) -> Gallery:
-    """The same for photos of no class: their pooled vectors, and with one class their patches."""
-    experts = draft.embedders() if draft.choices.one_class else []
-    return _without_labels(draft, photos, experts, draft.negatives, skip_unreadable)
+def _merged(by_view: dict[View, Entry], views: list[View]) -> Entry:
+    return {name: values for view in views for name, values in by_view[view].items()}
 
 
-def _without_labels(
-    draft: TrainingData, photos: Sequence[Photo], experts: list[Member], known: Gallery, skip_unreadable: bool
-) -> Gallery:
-    reader = _Reader(photos, replace(draft, choices=draft.choices.model_copy(update={"turns": False})), False)
-    gallery = _intake(reader, [None] * len(photos), experts, known, skip_unreadable).gallery
-    return replace(
-        gallery, tensors={key: value for key, value in gallery.tensors.items() if key not in (SIGNATURE, SKETCH)}
-    )
-
-
-@torch.no_grad()
-def _intake(
-    reader: "_Reader", labels: Sequence[Any], experts: list[Member], known: Gallery, skip_unreadable: bool
-) -> Intake:
-    outcomes = reader.identify(labels)
-    entries = _skipping_unreadable(outcomes) if skip_unreadable else all_readable(outcomes)
-    known_ids = {entry.id for entry in known.entries}
-    new = {
-        outcome.id: (row, outcome)
-        for row, outcome in enumerate(outcomes)
-        if isinstance(outcome, SupportPhoto) and outcome.id not in known_ids
-    }
-    embedded = known.rebuilt([entry for entry in entries if entry.id in known_ids])
-    if new:
-        rows, fresh = [row for row, _ in new.values()], [entry for _, entry in new.values()]
-        counts = Counter(entry.label for entry in known.entries + fresh)
-        experts = [expert for expert in experts if expert.worth_embedding(counts.total())]
-        tensors = {
-            SIGNATURE: torch.from_numpy(reader.signatures[rows]),
-            SKETCH: torch.from_numpy(reader.sketches[rows]),
-        }
-        tensors |= _embed_all(reader, experts, rows, counts)
-        if reader.draft.choices.turns and counts.total() <= MAX_TURNED:
-            tensors |= _embed_turns(reader, experts, rows)
-        embedded = embedded.joined(Gallery(fresh, tensors))
-    return Intake(replace(embedded.rebuilt(entries), thumbnails=reader.thumbnails), outcomes, reader.draft.pixel_rule)
-
-
-def make_id(square: np.ndarray) -> str:
-    """A photo's id, from the first backbone's input [S, S, 3] in the first framing."""
-    return hashlib.sha256(square.data).hexdigest()[:16]
-
-
-def make_signature(square: np.ndarray) -> np.ndarray:
-    """A tiny uint8 copy of the same."""
-    return np.array(Image.fromarray(square).resize((_SIGNATURE_SIDE, _SIGNATURE_SIDE), Image.Resampling.BOX))
-
-
-def _skipping_unreadable(outcomes: list[SupportPhoto | ImageError]) -> list[SupportPhoto]:
+def _without_errors(outcomes: list[SupportPhoto | ImageError]) -> list[SupportPhoto]:
     for outcome in outcomes:
         if isinstance(outcome, ImageError):
             log.warning(printable(f"Skipped {outcome}"))
     return [outcome for outcome in outcomes if isinstance(outcome, SupportPhoto)]
-
-
-class _Reader:
-    def __init__(self, photos: Sequence[Photo], draft: TrainingData, keep_thumbnails: bool) -> None:
-        self.photos, self.draft, self.keep_thumbnails = photos, draft, keep_thumbnails
-        self.kept: dict[int, list[Tensor]] = {}
-        self.signatures = np.empty((len(photos), _SIGNATURE_SIDE, _SIGNATURE_SIDE, 3), np.uint8)
-        self.sketches = np.empty((len(photos), SIDE, SIDE), np.uint8)
-        self.thumbnails = Thumbnails()
-
-    def squares(self, row: int) -> list[Tensor]:
-        """Each backbone's uint8 [V, S, S, 3]."""
-        return self.kept[row] if row in self.kept else self._decode(row)[1]
-
-    def _decode(self, row: int) -> tuple[Image.Image, list[Tensor]]:
-        picture = self.draft.picture(self.photos[row])
-        squares = self.draft.squares(picture, self.draft.choices.framings)
-        if row * sum(own.nbytes for own in squares) < _MAX_BYTES_KEPT:
-            self.kept[row] = squares
-        return picture, squares
-
-    def identify(self, labels: Sequence[Any]) -> list[SupportPhoto | ImageError]:
-        """Read each photo, and keep its signature, sketch and thumbnail."""
-
-        def read(row: int) -> SupportPhoto | ImageError:
-            try:
-                picture, squares = self._decode(row)
-            except ImageError as error:
-                return error
-            square = squares[0][0].numpy()
-            self.signatures[row] = make_signature(square)
-            self.sketches[row] = make_sketch(picture)
-            digest = make_id(square)
-            if self.keep_thumbnails:
-                self.thumbnails[digest] = make_thumbnail(picture)
-            return SupportPhoto(self.photos[row].name, labels[row], digest)
-
-        outcomes = []
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool, track("Reading", len(labels)) as advance:
-            for outcome in pool.map(read, range(len(labels))):
-                outcomes.append(outcome)
-                advance(1)
-        return outcomes
-
-
-def _embed_all(reader: _Reader, experts: list[Member], rows: list[int], counts: Counter[Any]) -> Embeddings:
-    """The embeddings [n, V, *F] of the photos at ``rows``. A backbone that sees one framing fills all V with it."""
-    draft, tensors, embed_batch = reader.draft, Embeddings(), RecallingEmbedder(reader.draft, experts)
-    views = len(draft.choices.framings)
-    size = max(1, draft.source.encoder.batch_size // views)
-    with reusing_memory(), track("Embedding", len(rows)) as advance:
-        for start in range(0, len(rows), size):
-            batch = rows[start : start + size]
-            squares = [torch.cat(own) for own in zip(*map(reader.squares, batch), strict=True)]
-            embedded = embed_batch([reader.photos[row] for row in batch], squares)
-            if start == 0:
-                for expert in experts:
-                    expert.require_room(len(counts), max(counts.values()), tuple(embedded[expert.reads].shape[1:]))
-                tensors = {key: value.new_empty(len(rows), views, *value.shape[1:]) for key, value in embedded.items()}
-            for key, value in embedded.items():
-                tensors[key][start : start + size] = value.unflatten(0, (len(batch), -1))
-            advance(len(batch))
-    return tensors
-
-
-def _embed_turns(reader: _Reader, experts: list[Member], rows: list[int]) -> Embeddings:
-    """The embeddings [n, T, *F] of the mirrored and turned copies of the photos at ``rows``."""
-    size, batches = reader.draft.source.encoder.batch_size, []
-    with reusing_memory(), track("Embedding turned copies", len(rows)) as advance:
-        for start in range(0, len(rows), size):
-            photos = [[own[0] for own in reader.squares(row)] for row in rows[start : start + size]]
-            batches.append(embed_turns(reader.draft.sources, experts, default_collate(photos)))
-            advance(len(photos))
-    return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}

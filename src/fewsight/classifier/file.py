@@ -1,7 +1,6 @@
-"""The ``.fewsight`` file. docs/classifier-file.md describes it."""
+"""Reading and writing the ``.fewsight`` file. docs/formats.md describes it."""
 
 import hashlib
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from fewsight.classifier.gallery import Gallery, packed, unpacked
+from fewsight.classifier.gallery import Gallery, of_backbone
 from fewsight.classifier.header import (
     CLASSIFIER_FORMAT,
     DRAFT_FORMAT,
@@ -21,12 +20,13 @@ from fewsight.classifier.header import (
     Header,
     StoredBackbone,
     require_well_formed,
+    untrained_caution,
 )
+from fewsight.classifier.kinds import kind_of
 from fewsight.classifier.labels import to_json
-from fewsight.classifier.legacy import ADAPTER_FILE, with_adapter
+from fewsight.classifier.legacy import is_adapter, with_sketches
 from fewsight.classifier.model import FittedModel
-from fewsight.classifier.multiclass.ensemble import ensemble_members
-from fewsight.classifier.multiclass.members import of_backbone
+from fewsight.classifier.multiclass.fitting import settled_framing
 from fewsight.classifier.photos import SupportPhoto
 from fewsight.classifier.training_data import TrainingData
 from fewsight.core.device import Runtime
@@ -42,15 +42,14 @@ from fewsight.models.loading import LoadedBackbone, reload_backbone
 Groups = dict[str, dict[str, Tensor]]
 
 
-def header_of(fitted: FittedModel) -> Header:
-    threshold = fitted.threshold(fitted.choices.rejection_rate)
+def header_of(model: FittedModel) -> Header:
     return Header(
-        **dict(_draft_header(fitted)),
-        framing=fitted.framing,
-        weights=fitted.weights,
-        findings=fitted.findings,
-        untrained=fitted.untrained,
-        threshold=threshold if math.isfinite(threshold) else None,
+        **dict(_draft_header(model.data, model.embedder.backbones)),
+        framing=model.framing,
+        weights=model.ensemble_weights,
+        findings=model.findings,
+        untrained=model.untrained,
+        threshold=model.finite_threshold,
     )
 
 
@@ -86,7 +85,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def fingerprint(path: Path) -> str | None:
-    """Tells one content of the file from another, which its time of change may not. None if there is no file."""
+    """A digest of the file's content, which is more reliable than its time of change. None if there is no file."""
     try:
         with path.open("rb") as file:
             # A safetensors file starts with the length of its header, and ours holds a checksum of the rest.
@@ -96,50 +95,41 @@ def fingerprint(path: Path) -> str | None:
         return None
 
 
-def write_classifier(path: Path, draft: TrainingData) -> None:
-    """A classifier if the draft is fitted, and else a draft."""
+def write_classifier(path: Path, data: TrainingData, model: FittedModel | None) -> None:
+    """Write a classifier, or a draft if there is no ``model`` of the data yet."""
     check_destination(path)
-    groups = gallery_groups(draft.gallery) | {"unlabelled": draft.unlabelled.tensors}
-    groups["negatives"] = draft.negatives.tensors
-    for number, source in enumerate(draft.sources):
-        groups[of_backbone("backbone", number)] = {
-            name: torch.from_numpy(np.frombuffer(content, np.uint8).copy()) for name, content in source.files.items()
-        }
-    if draft.text_vectors:
-        groups["text"] = {"vectors": torch.stack(list(draft.text_vectors.values()))}
-    if isinstance(draft, FittedModel):
-        groups["unknown"] = {"familiarities": draft.familiarities, **draft.unknown}
-        groups["copies"] = {} if draft.copy_links is None else {"links": draft.copy_links}
-        groups |= {f"expert.{name}": state for name, state in draft.states.items()}
-        CLASSIFIER_FORMAT.write(path, header_of(draft), ungrouped(groups))
+    backbones = model.embedder.backbones if model else data.backbones
+    groups = gallery_groups(data.gallery) | {"unlabelled": data.unlabelled.tensors, "negatives": data.negatives.tensors}
+    for number, backbone in enumerate(backbones):
+        groups[of_backbone("backbone", number)] = {name: _as_tensor(file) for name, file in backbone.files.items()}
+    if data.text_vectors:
+        groups["text"] = {"vectors": torch.stack(list(data.text_vectors.values()))}
+    if model:
+        groups |= model.state() | {"copies": {} if model.copy_links is None else {"links": model.copy_links}}
+        CLASSIFIER_FORMAT.write(path, header_of(model), ungrouped(groups))
     else:
-        DRAFT_FORMAT.write(path, _draft_header(draft), ungrouped(groups))
+        DRAFT_FORMAT.write(path, _draft_header(data, backbones), ungrouped(groups))
 
 
-def read_classifier(path: Path, runtime: Runtime, opened: Sequence[LoadedBackbone] = ()) -> FittedModel:
-    """A backbone that is already ``opened`` is used if it is the file's."""
-    header, groups = _read(CLASSIFIER_FORMAT, path)
-    draft = _draft(path, header, groups, runtime, opened)
-    fitted = FittedModel(
-        **vars(draft),
-        experts=[e for e in ensemble_members(header.choices.head, draft.sources) if e.name in header.weights],
-        states={name: groups[f"expert.{name}"] for name in header.weights},
-        weights=header.weights,
-        framing=header.framing,
-        familiarities=groups["unknown"]["familiarities"],
-        copy_links=groups.get("copies", {}).get("links"),
-        findings=header.findings,
-        unknown={name: value for name, value in groups["unknown"].items() if name != "familiarities"},
-    )
-    fitted.warn_if_untrained()
-    return fitted
+def read_classifier(
+    path: Path, runtime: Runtime, allow_draft: bool = False, loaded: Sequence[LoadedBackbone] = ()
+) -> tuple[TrainingData, FittedModel | None]:
+    """A file's data, and its model unless it is a draft. A backbone that is already ``loaded`` is not loaded again."""
+    header, groups = _read(_format_of(path) if allow_draft else CLASSIFIER_FORMAT, path)
+    data = _training_data(path, header, groups, runtime, loaded)
+    if not isinstance(header, Header):
+        return data, None
+    try:
+        model = kind_of(data.config).restore(data, header, groups)
+    except KeyError as error:
+        raise FewsightError(f"{path}: the file is damaged: it lacks the tensors {error}.") from None
+    warn_if_untrained(model)
+    return data, model
 
 
-def read_classifier_or_draft(path: Path, runtime: Runtime, opened: Sequence[LoadedBackbone] = ()) -> TrainingData:
-    if _format_of(path) is CLASSIFIER_FORMAT:
-        return read_classifier(path, runtime, opened)
-    header, groups = _read(DRAFT_FORMAT, path)
-    return _draft(path, header, groups, runtime, opened)
+def warn_if_untrained(model: FittedModel) -> None:
+    if model.untrained:
+        log.warning(untrained_caution(model.untrained, model.data.backbones[0].name))
 
 
 def read_findings(path: Path) -> tuple[Header, Gallery]:
@@ -163,62 +153,56 @@ def _format_of(path: Path) -> FileFormat[Any]:
     return DRAFT_FORMAT
 
 
-def _draft_header(draft: TrainingData) -> DraftHeader:
+def _draft_header(data: TrainingData, backbones: Sequence[LoadedBackbone]) -> DraftHeader:
+    first, *others = (
+        StoredBackbone(name=each.name, revision=each.revision, embedding=each.embedding) for each in backbones
+    )
     return DraftHeader(
         written_by=f"fewsight {__version__}",
-        backbone=draft.source.name,
-        revision=draft.source.revision,
-        embedding=draft.source.embedding,
-        pixel_rule=draft.pixel_rule,
-        choices=draft.choices,
-        photos=[(name, to_json(label), digest) for name, label, digest in draft.gallery.entries],
-        empty_classes=tuple(map(to_json, draft.empty_classes)),
-        other_backbones=tuple(
-            StoredBackbone(name=source.name, revision=source.revision, embedding=source.embedding)
-            for source in draft.sources[1:]
-        ),
-        descriptions=tuple((to_json(label), text) for label, text in draft.descriptions.items()),
-        prompts=tuple(draft.text_vectors),
-        unlabelled=draft.unlabelled.names_and_ids,
-        negatives=draft.negatives.names_and_ids,
+        backbone=first.name,
+        revision=first.revision,
+        embedding=first.embedding,
+        other_backbones=tuple(others),
+        pixel_rule=data.pixel_rule,
+        choices=data.config,
+        photos=[(name, to_json(label), photo_id) for name, label, photo_id in data.gallery.entries],
+        empty_classes=tuple(map(to_json, data.empty_classes)),
+        descriptions=tuple((to_json(label), text) for label, text in data.descriptions.items()),
+        prompts=tuple(data.text_vectors),
+        unlabelled=data.unlabelled.names_and_ids,
+        negatives=data.negatives.names_and_ids,
     )
 
 
-def _draft(
-    path: Path, header: DraftHeader, groups: Groups, runtime: Runtime, opened: Sequence[LoadedBackbone]
+def _training_data(
+    path: Path, header: DraftHeader, groups: Groups, runtime: Runtime, loaded: Sequence[LoadedBackbone]
 ) -> TrainingData:
-    sources: list[LoadedBackbone] = []
-    for number, stored in enumerate(header.backbones):
-        sources.append(_source(path, stored, groups.get(of_backbone("backbone", number), {}), runtime, opened, sources))
-    return TrainingData(
-        sources=tuple(sources),
-        choices=header.choices,
-        gallery=gallery_from(header.photos, groups),
+    files = [groups.get(of_backbone("backbone", number), {}) for number in range(len(header.backbones))]
+    backbones = [(stored, own) for stored, own in zip(header.backbones, files, strict=True) if not is_adapter(own)]
+    return kind_of(header.choices).data(
+        backbones=tuple(_backbone(path, stored, own, runtime, loaded) for stored, own in backbones),
+        config=header.choices,
+        gallery=with_sketches(gallery_from(header.photos, groups)),
         empty_classes=header.empty_classes,
         pixel_rule=header.pixel_rule,
         descriptions=dict(header.descriptions),
         text_vectors=dict(zip(header.prompts, groups.get("text", {}).get("vectors", []), strict=True)),
         unlabelled=without_labels(header.unlabelled, groups.get("unlabelled", {})),
         negatives=without_labels(header.negatives, groups.get("negatives", {})),
+        framing=settled_framing(header.framing, header.findings.tested) if isinstance(header, Header) else None,
     )
 
 
-def _source(
-    path: Path,
-    stored: StoredBackbone,
-    contents: dict[str, Tensor],
-    runtime: Runtime,
-    opened: Sequence[LoadedBackbone],
-    earlier: Sequence[LoadedBackbone],
+def _backbone(
+    path: Path, stored: StoredBackbone, contents: dict[str, Tensor], runtime: Runtime, loaded: Sequence[LoadedBackbone]
 ) -> LoadedBackbone:
     files = {name: content.numpy().tobytes() for name, content in contents.items()}
     wanted = (stored.name, stored.revision, files, stored.embedding)
-    for source in opened:
-        if (source.name, source.revision, source.files, source.embedding) == wanted:
-            return source
+    for backbone in loaded:
+        if (backbone.name, backbone.revision, backbone.files, backbone.embedding) == wanted:
+            return backbone
     try:
-        adapted = earlier and ADAPTER_FILE in files
-        source = with_adapter(earlier[0], files[ADAPTER_FILE]) if adapted else reload_backbone(*wanted)
+        backbone = reload_backbone(*wanted)
     except Unreachable as error:
         raise FewsightError(
             f"{path}: its backbone is not on this machine. {error} To do without a network, run `fewsight update "
@@ -226,21 +210,28 @@ def _source(
         ) from error
     except FewsightError as error:
         raise FewsightError(f"{path}: its backbone cannot be opened. {error}") from error
-    source.run_classifier_on(runtime)
-    return source
+    backbone.run_classifier_on(runtime)
+    return backbone
 
 
 def gallery_groups(gallery: Gallery) -> Groups:
-    """The tensors that hold a gallery in a file."""
-    ids = [entry.id for entry in gallery.entries]
-    return {"photos": gallery.tensors, "thumbnails": packed(gallery.thumbnails, ids)}
-
-
-def without_labels(photos: Sequence[tuple[str, str]], tensors: dict[str, Tensor]) -> Gallery:
-    return Gallery([SupportPhoto(name, None, digest) for name, digest in photos], tensors)
+    """The tensors that hold a gallery in a file. Thumbnails lie end to end, and a photo without one has length 0."""
+    files = [gallery.thumbnails.get(entry.id, b"") for entry in gallery.entries]
+    thumbnails = {"jpeg": _as_tensor(b"".join(files)), "lengths": torch.tensor([len(file) for file in files])}
+    return {"photos": gallery.tensors, "thumbnails": thumbnails if gallery.thumbnails else {}}
 
 
 def gallery_from(photos: list[tuple[str, Any, str]], groups: Groups) -> Gallery:
-    entries = [SupportPhoto(*photo) for photo in photos]
-    thumbnails = unpacked(groups.get("thumbnails", {}), [entry.id for entry in entries])
+    entries, thumbnails = [SupportPhoto(*photo) for photo in photos], {}
+    if stored := groups.get("thumbnails"):
+        files = zip(entries, stored["jpeg"].split(stored["lengths"].tolist()), strict=True)
+        thumbnails = {entry.id: file.numpy().tobytes() for entry, file in files if len(file)}
     return Gallery(entries, groups.get("photos", {}), thumbnails)
+
+
+def without_labels(photos: Sequence[tuple[str, str]], tensors: dict[str, Tensor]) -> Gallery:
+    return Gallery([SupportPhoto(name, None, photo_id) for name, photo_id in photos], tensors)
+
+
+def _as_tensor(content: bytes) -> Tensor:
+    return torch.from_numpy(np.frombuffer(content, np.uint8).copy())

@@ -5,9 +5,13 @@ from collections.abc import Collection, Mapping
 from statistics import NormalDist
 from typing import Any, Self
 
+import numpy as np
+
 from fewsight.classifier.labels import StoredLabel, sorted_classes
 from fewsight.classifier.photos import SupportPhoto
 from fewsight.core.settings import Settings
+
+BANDS = 5
 
 
 class ClassResult(Settings):
@@ -54,6 +58,15 @@ class Band(Settings):
     right: int
 
 
+def reliability_bands(best: np.ndarray, right: np.ndarray) -> tuple[Band, ...]:
+    """From each answer's probability [n], and whether it was ``right`` [n]."""
+    bands = np.minimum(best * BANDS, BANDS - 1).astype(int)
+    return tuple(
+        Band(probability=float(best[inside].mean()), tested=int(inside.sum()), right=int(right[inside].sum()))
+        for inside in np.unique(bands)[:, None] == bands
+    )
+
+
 class Findings(Settings):
     """What cross-validation says about a classifier. Lists put the worst first.
 
@@ -73,8 +86,8 @@ class Findings(Settings):
         contradictions: The duplicates that have more than one label.
         suspects: The photos that may be mislabelled.
         reliability: How often the answers were right, by their probability.
-        amended: How many photos have come or gone since the last full fit, which a large classifier puts off. The new
-            ones have been tested, and the others keep their results.
+        amended: How many photos were added or removed since the last full fit. A large classifier tests only the
+            new photos after a small change, and the others keep their results.
     """
 
     photos: int
@@ -112,26 +125,6 @@ class Findings(Settings):
             ],
         }
         return self.model_copy(update=changes)
-
-
-def findings_without_photos(classes: list[Any]) -> Findings:
-    """For classes that have only a description."""
-    return Findings(
-        photos=0,
-        distinct_photos=0,
-        tested=0,
-        accuracy=None,
-        interval=None,
-        untested=classes,
-        fixed_camera=[],
-        classes=[ClassResult(label=label, photos=0, tested=0, right=0) for label in classes],
-        confusions=[],
-        copies=[],
-        duplicates=[],
-        duplicate_ids=[],
-        contradictions=[],
-        suspects=[],
-    )
 
 
 def with_earlier_results(found: Findings, earlier: Findings, gone: Collection[SupportPhoto]) -> Findings:
@@ -182,14 +175,6 @@ def totals(results: list[ClassResult]) -> dict[str, Any]:
         "untested": [result.label for result in results if not result.tested],
         "classes": sorted(results, key=lambda result: result.right / result.tested if result.tested else 2),
     }
-
-
-def contradictions_among(duplicates: list[list[SupportPhoto]]) -> list[Contradiction]:
-    return [
-        Contradiction(names=[photo.name for photo in group], labels=labels)
-        for group in duplicates
-        if len(labels := sorted_classes(photo.label for photo in group)) > 1
-    ]
 
 
 def wilson_interval(right: int, total: int) -> tuple[float, float]:

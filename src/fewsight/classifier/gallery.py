@@ -1,15 +1,11 @@
-"""Small JPEG copies of the labelled photos, by photo id, for explanations and reports.
+"""Photos as a classifier keeps them: their identity, embeddings and thumbnails, but not the images."""
 
-The labelled photos as a classifier keeps them: identity, embeddings and thumbnails, but not the images.
-"""
-
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,36 +13,54 @@ from fewsight.classifier.labels import sorted_classes
 from fewsight.classifier.photos import SupportPhoto
 from fewsight.core.errors import FewsightError, NotFound, some
 from fewsight.data.names import text_key
+from fewsight.methods.ops.vectors import unit
 
-Thumbnails = dict[str, bytes]
+Embeddings = dict[str, Tensor]
 
-
-def packed(thumbnails: Thumbnails, ids: list[str]) -> dict[str, Tensor]:
-    """All files end to end, and each photo's length [n], which is 0 if it has none."""
-    if not thumbnails:
-        return {}
-    files = [thumbnails.get(digest, b"") for digest in ids]
-    content = np.frombuffer(b"".join(files), np.uint8).copy()
-    return {"jpeg": torch.from_numpy(content), "lengths": torch.tensor([len(file) for file in files])}
+POOLED = "pooled"
 
 
-def unpacked(tensors: dict[str, Tensor], ids: list[str]) -> Thumbnails:
-    if not tensors:
-        return {}
-    files = tensors["jpeg"].split(tensors["lengths"].tolist())
-    return {digest: file.numpy().tobytes() for digest, file in zip(ids, files, strict=True) if len(file)}
+def of_backbone(name: str, number: int) -> str:
+    """The name of something for backbone ``number``, counted from 0: "pooled", "pooled-2" and so on."""
+    return f"{name}-{number + 1}" if number else name
+
+
+def turned(name: str) -> str:
+    """The name of the same embedding of a photo's flipped and rotated copies."""
+    return f"{name}-turned"
+
+
+def joint_vector(embeddings: Embeddings, backbones: int) -> Tensor:
+    """All backbones' pooled vectors [..., C], concatenated with equal weight into one unit vector."""
+    return unit(torch.cat([unit(embeddings[of_backbone(POOLED, n)].float()) for n in range(backbones)], dim=-1))
 
 
 @dataclass(frozen=True)
 class Gallery:
-    """``tensors`` holds each kind of embedding [n, V, *F] in half precision.
+    """A list of n photos.
 
-    It also holds two tiny uint8 copies of each photo: a ``signature`` in colour and a ``sketch`` in grey.
+    Attributes:
+        tensors: Each kind of embedding [n, V, *F], for V framings, in half precision. Labelled photos also have two
+            tiny uint8 copies here: a ``signature`` in colour and a ``sketch`` in grey.
+        thumbnails: JPEG files, by photo id.
     """
 
     entries: list[SupportPhoto] = field(default_factory=list)
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    thumbnails: Thumbnails = field(default_factory=dict)
+    tensors: Embeddings = field(default_factory=dict)
+    thumbnails: dict[str, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, galleries: Sequence["Gallery"]) -> "Gallery":
+        """The photos of several galleries, with the embeddings that all of them have."""
+        first, *others = [gallery for gallery in galleries if gallery.entries] or [cls()]
+        if not others:
+            return first
+        parts, shared = [first, *others], [key for key in first.tensors if all(key in g.tensors for g in others)]
+        return cls(
+            [entry for part in parts for entry in part.entries],
+            {key: torch.cat([part.tensors[key] for part in parts]) for key in shared},
+            {photo_id: jpeg for part in parts for photo_id, jpeg in part.thumbnails.items()},
+        )
 
     @cached_property
     def classes(self) -> list[Any]:
@@ -60,8 +74,12 @@ class Gallery:
 
     @property
     def names_and_ids(self) -> tuple[tuple[str, str], ...]:
-        """How photos without labels are listed in a file."""
+        """The form in which a file lists photos without labels."""
         return tuple((entry.name, entry.id) for entry in self.entries)
+
+    def queries(self, view: int, rows: Tensor | slice = slice(None)) -> Embeddings:
+        """The embeddings [Q, *F] of the photos at ``rows``, as if they were new photos in framing number ``view``."""
+        return {key: values[rows, view] for key, values in self.tensors.items() if values.is_floating_point()}
 
     def select(self, rows: list[int]) -> "Gallery":
         entries = [self.entries[row] for row in rows]
@@ -81,16 +99,9 @@ class Gallery:
     def without(self, ids: Container[str]) -> "Gallery":
         return self.rebuilt([entry for entry in self.entries if entry.id not in ids])
 
-    def joined(self, other: "Gallery") -> "Gallery":
-        """Both galleries' photos, with the embeddings that both have."""
-        if not (self.entries and other.entries):
-            return self if self.entries else other
-        shared = [key for key in self.tensors if key in other.tensors]
-        return Gallery(
-            self.entries + other.entries,
-            {key: torch.cat([self.tensors[key], other.tensors[key]]) for key in shared},
-            self.thumbnails | other.thumbnails,
-        )
+    def keeping(self, keys: Container[str]) -> "Gallery":
+        """The same photos with only these tensors."""
+        return replace(self, tensors={key: values for key, values in self.tensors.items() if key in keys})
 
     def in_order(self) -> "Gallery":
         """Sorted by class and content, so that the order in which photos came has no effect on a fit."""
@@ -112,6 +123,16 @@ class Gallery:
             choices = some(f"{entry.name} (id {entry.id})" for entry in found)
             raise FewsightError(f"{photo}: this could mean {choices}. Give a longer name, or the id.")
         return found
+
+    def lookalikes(self, ids: Sequence[str], label: Any) -> list[SupportPhoto]:
+        """For each of the photos with these ``ids``, the most similar photo of the class ``label``, without repeats."""
+        rivals = [row for row, entry in enumerate(self.entries) if entry.label == label]
+        if not rivals:  # a class that has only a description
+            return []
+        rows = {entry.id: row for row, entry in enumerate(self.entries) if entry.id in ids}
+        pooled = self.tensors[POOLED][:, 0]
+        nearest = (pooled[[rows[photo_id] for photo_id in ids]].float() @ unit(pooled[rivals].float()).T).argmax(1)
+        return [self.entries[rivals[place]] for place in dict.fromkeys(nearest.tolist())]
 
 
 def _path_parts(path: str) -> tuple[str, ...]:

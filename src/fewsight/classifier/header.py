@@ -6,18 +6,30 @@ from typing import Literal, TypeVar
 from pydantic import Field
 
 from fewsight.classifier.findings import Findings
-from fewsight.classifier.first_format import migrate, misshapen
 from fewsight.classifier.labels import StoredLabel
-from fewsight.classifier.photos import FRAMINGS
+from fewsight.classifier.photos import FRAMINGS, SIGNATURE, SKETCH
 from fewsight.core.errors import FewsightError
 from fewsight.core.formats import FileFormat, Layout
 from fewsight.core.settings import Settings
-from fewsight.data.pixel_rule import FIRST_RULE, PixelRule
+from fewsight.data.pixel_rule import PixelRule
 from fewsight.models.card import Untrained
+
+# The first entry that a tensor's name starts with gives the types that it may have.
+_TYPES = {
+    f"photos/{SIGNATURE}": {"uint8"},
+    f"photos/{SKETCH}": {"uint8"},
+    "photos/": {"float16"},
+    "thumbnails/lengths": {"int64"},
+    "unknown/rows": {"int64"},
+    "unknown/": {"float32"},
+    "expert.regions/photos": {"int64"},
+    "expert.head/": {"float16", "float32", "float64", "int64", "uint8", "bool"},
+    "expert.": {"float16", "float32"},
+}
 
 
 class ClassifierConfig(Settings):
-    """What the user asked of ``fit``."""
+    """A classifier's settings, as the user gave them to ``fit``."""
 
     head: str = "auto"
     framing: Literal["auto", "whole", "centre"] = "auto"
@@ -25,11 +37,10 @@ class ClassifierConfig(Settings):
     thumbnails: bool = True
     one_class: bool = False
     turns: bool = False
-    fine_tune: bool = False
 
     @property
     def framings(self) -> list[str]:
-        """Those in which the labelled photos are embedded."""
+        """The framings in which the labelled photos are embedded."""
         if self.one_class:
             return ["whole"]  # a defect may be anywhere
         return list(FRAMINGS) if self.framing == "auto" else [self.framing]
@@ -42,9 +53,9 @@ class StoredBackbone(Settings):
 
 
 class DraftHeader(Settings):
-    """``photos`` are (name, label, id), in the order of the rows of the "photos" tensors.
+    """The header of a classifier that cannot be fitted yet.
 
-    The defaults of ``embedding`` and ``pixel_rule`` are the ways of version 1, which recorded neither.
+    ``photos`` are (name, label, id), in the order of the rows of the "photos" tensors.
     ``prompts`` follow the rows of "text/vectors". ``unlabelled`` and ``negatives`` (name, id) follow those of the
     tensors that are called the same.
     """
@@ -52,8 +63,8 @@ class DraftHeader(Settings):
     written_by: str
     backbone: str
     revision: str | None
-    embedding: int = 1
-    pixel_rule: PixelRule = FIRST_RULE
+    embedding: int
+    pixel_rule: PixelRule
     choices: ClassifierConfig
     photos: list[tuple[str, StoredLabel, str]]
     empty_classes: tuple[StoredLabel, ...] = ()
@@ -70,7 +81,7 @@ class DraftHeader(Settings):
 
 
 class Header(DraftHeader):
-    """``threshold`` is the novelty above which a photo is unknown; None if none ever is, and in version 1."""
+    """A fitted classifier's header. ``threshold`` is the novelty above which a photo is unknown, if it is known."""
 
     framing: str
     weights: dict[str, float]
@@ -81,8 +92,8 @@ class Header(DraftHeader):
 
 AnyHeader = TypeVar("AnyHeader", bound=DraftHeader)
 
-CLASSIFIER_FORMAT = FileFormat("classifier", 2, Header, {1: migrate})
-DRAFT_FORMAT = FileFormat("draft", 2, DraftHeader)
+CLASSIFIER_FORMAT = FileFormat("classifier", 3, Header)
+DRAFT_FORMAT = FileFormat("draft", 3, DraftHeader)
 
 
 def read_header(path: Path) -> Header:
@@ -93,8 +104,12 @@ def read_header(path: Path) -> Header:
 
 
 def require_well_formed(path: Path, header: DraftHeader, layout: Layout, own_head: bool) -> None:
-    if name := misshapen(layout, len(header.photos), own_head):
-        raise FewsightError(f"{path}: the file is damaged: its tensor '{name}' has the wrong type or shape.")
+    """Refuse tensors whose type or rows cannot be right. A user's ``own_head`` may keep a state of any type."""
+    for name, (dtype, shape) in layout.items():
+        types = next((types for start, types in _TYPES.items() if name.startswith(start)), {dtype})
+        wrong_type = dtype not in types and not (own_head and name.startswith("expert.head/"))
+        if wrong_type or (name.startswith("photos/") and shape[:1] != (len(header.photos),)):
+            raise FewsightError(f"{path}: the file is damaged: its tensor '{name}' has the wrong type or shape.")
 
 
 def untrained_caution(part: Untrained, backbone: str) -> str:

@@ -1,9 +1,4 @@
-"""What it takes to undo an edit, and keeping that between two commands.
-
-Ids that follow classes through renames, so that a request made before a rename still reaches its class.
-
-A classifier at one moment of its editing.
-"""
+"""A classifier's history: its state after each edit, and what it takes to undo one, also in a later process."""
 
 import hashlib
 import os
@@ -15,12 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from fewsight.classifier.embedding import Embedder
 from fewsight.classifier.file import fingerprint, gallery_from, gallery_groups, without_labels
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.header import ClassifierConfig
 from fewsight.classifier.labels import StoredLabel
 from fewsight.classifier.model import FittedModel
-from fewsight.classifier.multiclass.fitting import with_choices
 from fewsight.classifier.photos import SupportPhoto
 from fewsight.classifier.training_data import TrainingData
 from fewsight.core.errors import Conflict, NotFound
@@ -33,7 +28,8 @@ from fewsight.data.pixel_rule import PixelRule
 class Earlier(Settings):
     """What a classifier was before an edit, apart from its tensors."""
 
-    choices: ClassifierConfig
+    config: ClassifierConfig
+    framing: str | None
     pixel_rule: PixelRule
     embedded_backbones: list[bool]
     photos: list[tuple[str, StoredLabel, str]]
@@ -46,7 +42,7 @@ class Earlier(Settings):
 
 @dataclass(frozen=True)
 class Change:
-    """Of the earlier classifier's embeddings and thumbnails, only those that the edit ``lost`` are kept."""
+    """What it takes to undo an edit. Of the earlier embeddings and thumbnails, it keeps only the ``lost`` ones."""
 
     description: str
     earlier: Earlier
@@ -57,13 +53,14 @@ class Change:
     def between(cls, old: TrainingData, new: TrainingData, description: str) -> Self:
         lost, remaining = old.gallery, {entry.id for entry in new.gallery.entries}
         # An edit may also take something from every photo, as when a large classifier stops keeping regions.
-        if lost.tensors.keys() <= new.gallery.tensors.keys() and (new.choices.thumbnails or not lost.thumbnails):
+        if lost.tensors.keys() <= new.gallery.tensors.keys() and (new.config.thumbnails or not lost.thumbnails):
             lost = lost.rebuilt([entry for entry in lost.entries if entry.id not in remaining])
         # Not validated, which would copy every photo's row for every change.
         earlier = Earlier.model_construct(
-            choices=old.choices,
+            config=old.config,
+            framing=old.framing,
             pixel_rule=old.pixel_rule,
-            embedded_backbones=[bool(source.files) for source in old.sources],
+            embedded_backbones=[bool(backbone.files) for backbone in old.backbones],
             photos=list(old.gallery.entries),
             empty_classes=old.empty_classes,
             descriptions=list(old.descriptions.items()),
@@ -72,30 +69,31 @@ class Change:
         )
         return cls(description, earlier, lost, old.negatives.without({entry.id for entry in new.negatives.entries}))
 
-    def reversal(self, draft: TrainingData) -> tuple[TrainingData, Self]:
-        """The draft without this change, and the change that takes that back."""
-        reverted = self.revert(draft)
-        return reverted, self.between(draft, reverted, self.description)
+    def reversal(self, data: TrainingData) -> tuple[TrainingData, Self]:
+        """The data without this change, and the change that takes that back."""
+        reverted = self.revert(data)
+        return reverted, self.between(data, reverted, self.description)
 
-    def revert(self, draft: TrainingData) -> TrainingData:
+    def revert(self, data: TrainingData) -> TrainingData:
         earlier, lost_ids = self.earlier, {entry.id for entry in self.lost.entries}
         entries = [SupportPhoto(*photo) for photo in earlier.photos]
-        remaining = draft.gallery.rebuilt([entry for entry in entries if entry.id not in lost_ids])
-        sources = zip(draft.sources, earlier.embedded_backbones, strict=True)
+        remaining = data.gallery.rebuilt([entry for entry in entries if entry.id not in lost_ids])
+        backbones = zip(data.backbones, earlier.embedded_backbones, strict=False)
         reverted = replace(
-            draft,
-            sources=tuple(source if embedded else replace(source, files={}) for source, embedded in sources),
-            choices=earlier.choices,
-            gallery=remaining.joined(self.lost).rebuilt(entries),
+            data,
+            backbones=tuple(each if embedded else replace(each, files={}) for each, embedded in backbones),
+            config=earlier.config,
+            framing=earlier.framing,
+            gallery=Gallery.of([remaining, self.lost]).rebuilt(entries),
             empty_classes=earlier.empty_classes,
             pixel_rule=earlier.pixel_rule,
             descriptions=dict(earlier.descriptions),
-            unlabelled=draft.unlabelled.select(list(range(earlier.unlabelled))),
-            negatives=draft.negatives.joined(self.lost_negatives).rebuilt(
+            unlabelled=data.unlabelled.select(list(range(earlier.unlabelled))),
+            negatives=Gallery.of([data.negatives, self.lost_negatives]).rebuilt(
                 without_labels(earlier.negatives, {}).entries
             ),
         )
-        return with_choices(reverted)  # drops the thumbnails, if it kept none
+        return reverted.configured()  # drops the thumbnails, if it kept none
 
 
 class _ChangeHeader(Settings):
@@ -108,7 +106,7 @@ class _ChangeHeader(Settings):
     lost_negatives: tuple[tuple[str, str], ...] = ()
 
 
-_CHANGE_FORMAT = FileFormat("change", 1, _ChangeHeader)
+_CHANGE_FORMAT = FileFormat("change", 2, _ChangeHeader)
 
 
 def remember_change(path: Path, change: Change) -> None:
@@ -163,9 +161,9 @@ def follow_classes(ids: Mapping[Any, str], old: TrainingData | None, new: Traini
     return followed | {label: secrets.token_hex(6) for label in classes if label not in followed}
 
 
-def _by_photos(draft: TrainingData, labels: set[Any]) -> defaultdict[frozenset[str], list[Any]]:
+def _by_photos(data: TrainingData, labels: set[Any]) -> defaultdict[frozenset[str], list[Any]]:
     photos, classes = defaultdict(set), defaultdict(list)
-    for entry in draft.gallery.entries:
+    for entry in data.gallery.entries:
         photos[entry.label].add(entry.id)
     for label in labels:
         classes[frozenset(photos[label])].append(label)
@@ -183,29 +181,35 @@ class History:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """It never changes, so any thread may read it. ``class_ids`` are by label."""
+    """A classifier at one revision. It never changes, so any thread may read it.
 
-    classifier: TrainingData
+    ``model`` is None while the data are too few to fit one. ``class_ids`` are by label.
+    """
+
+    data: TrainingData
+    model: FittedModel | None
     class_ids: Mapping[Any, str]
     history: History
     revision: int = 0
 
     @classmethod
-    def first(cls, classifier: TrainingData) -> Self:
+    def first(cls, data: TrainingData, model: FittedModel | None) -> Self:
         history = History(end="Changes from before fewsight was last started cannot be undone.")
-        return cls(classifier, follow_classes({}, None, classifier), history)
+        return cls(data, model, follow_classes({}, None, data), history)
 
-    def followed_by(self, classifier: TrainingData, history: History) -> Self:
-        class_ids = follow_classes(self.class_ids, self.classifier, classifier)
-        return replace(self, classifier=classifier, class_ids=class_ids, history=history, revision=self.revision + 1)
+    def followed_by(self, data: TrainingData, model: FittedModel | None, history: History) -> Self:
+        return type(self)(data, model, follow_classes(self.class_ids, self.data, data), history, self.revision + 1)
 
     @property
     def fitted(self) -> FittedModel:
-        if not isinstance(self.classifier, FittedModel):
-            one_class = self.classifier.choices.one_class
-            lack = "it needs at least two good photos" if one_class else "at least two classes need a photo each"
-            raise Conflict(f"There is no classifier yet: {lack}.")
-        return self.classifier
+        if self.model is None:
+            raise Conflict(f"There is no classifier yet: {self.data.requirement}.")
+        return self.model
+
+    @property
+    def embedder(self) -> Embedder:
+        """What embeds a photo so that it can be both answered and learnt."""
+        return (self.model or self.data).embedder
 
     def label_of(self, class_id: str) -> Any:
         if class_id in self._labels:
@@ -228,8 +232,8 @@ class Snapshot:
     @cached_property
     def names(self) -> frozenset[str]:
         """The classes' labels as text."""
-        return frozenset(map(str, self.classifier.all_classes))
+        return frozenset(map(str, self.data.all_classes))
 
     @cached_property
     def _labels(self) -> dict[str, Any]:
-        return {self.class_ids[label]: label for label in self.classifier.all_classes}
+        return {self.class_ids[label]: label for label in self.data.all_classes}

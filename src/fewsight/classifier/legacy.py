@@ -1,36 +1,116 @@
-"""A backbone that is another one plus a low-rank change to its linear layers (LoRA; Hu et al., 2022)."""
+"""What classifiers of earlier releases hold and new ones do not. Their headers are migrated in ``core/migrations.py``.
 
+A stored classifier gives the answers that it always gave, until an edit fits it again. Then it is fitted as a new one
+would be, without the retired ensemble members and without a fine-tuned backbone.
+"""
+
+import io
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import safetensors.torch
 import torch
+from PIL import Image
 from torch import Tensor
 
+from fewsight.classifier.alignment import SIDE, make_sketch
+from fewsight.classifier.embedding import Embedder
+from fewsight.classifier.gallery import POOLED, Gallery, of_backbone, turned
+from fewsight.classifier.header import Header
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.multiclass.data import MultiClassData
+from fewsight.classifier.multiclass.members import Branches, Extremes, Layout, Member, Pooled, Probe, Texture
+from fewsight.classifier.multiclass.model import MultiClassModel
+from fewsight.classifier.photos import SIGNATURE, SKETCH
+from fewsight.classifier.training_data import TrainingData
 from fewsight.core.errors import FewsightError
+from fewsight.core.progress import log
+from fewsight.methods import State
 from fewsight.models.encoder import Encoder
 from fewsight.models.loading import LoadedBackbone
 
-ADAPTER_FILE = "adapter.safetensors"
+_ADAPTER_FILE = "adapter.safetensors"
 
 
-def is_adapted(source: LoadedBackbone) -> bool:
-    return ADAPTER_FILE in source.files
+def released_members(number: int, backbone: LoadedBackbone) -> list[Member]:
+    """Every member that any release has fitted on the backbone with this number."""
+    if number:
+        return [Probe(), Pooled(), Texture(), Layout()]
+    return [Probe(), Pooled(), Branches(backbone.encoder.shape), Extremes(), Texture(), Layout()]
 
 
-def pack_adapter(factors: Mapping[str, tuple[Tensor, Tensor]]) -> bytes:
-    """From each layer's ``up`` [out, R] and ``down`` [R, in], whose product is added to its weight."""
-    tensors = {
-        f"{layer}/{part}": factor.detach().cpu().half().contiguous()
-        for layer, pair in factors.items()
-        for part, factor in zip(("up", "down"), pair, strict=True)
-    }
-    return safetensors.torch.save(tensors)
+@dataclass(frozen=True, kw_only=True)
+class FineTunedModel(MultiClassModel):
+    """A classifier from ``fit --fine-tune``. Its last backbone is a ``tuned`` copy of the first."""
+
+    tuned: LoadedBackbone
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        backbones = self.data.backbones
+        return replace(super().embedder, backbones=[*backbones, self.tuned], framed=(0, len(backbones)))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"fine_tune": True}  # a sorted folder knows its classifier by these
+
+
+def is_adapter(files: Mapping[str, Tensor]) -> bool:
+    """Whether a stored backbone is a fine-tuned copy, which is no part of the training data."""
+    return _ADAPTER_FILE in files
+
+
+def restore_multiclass(data: MultiClassData, header: Header, groups: dict[str, State]) -> MultiClassModel:
+    """The multi-class model in a file of any version."""
+    members = data.ensemble_of(released_members) if data.config.head == "auto" else data.members
+    number = len(data.backbones)
+    if not is_adapter(files := groups.get(of_backbone("backbone", number), {})):
+        return MultiClassModel.restore(data, header, groups, members)
+    tuned = _with_adapter(data.backbones[0], files[_ADAPTER_FILE].numpy().tobytes())
+    # Each member on the first backbone shared its prior weight with a twin on the copy.
+    originals, twins = released_members(0, tuned), [twin.on(number) for twin in released_members(0, tuned)]
+    for original, twin in zip(members[: len(originals)], twins, strict=True):
+        original.weight = twin.weight = original.weight / 2
+    regions = [member.name for member in members].index("regions")
+    members[regions:regions] = twins
+    return FineTunedModel.restore(data, header, groups, members, tuned=tuned)
+
+
+def with_sketches(gallery: Gallery) -> Gallery:
+    """Version 1 stored no sketches. Blank ones stand in until ``upgraded`` fills them."""
+    if SKETCH in gallery.tensors or not gallery.entries:
+        return gallery
+    blanks = torch.zeros(len(gallery.entries), SIDE, SIDE, dtype=torch.uint8)
+    return replace(gallery, tensors=gallery.tensors | {SKETCH: blanks})
+
+
+def warn_if_fine_tuned(model: FittedModel | None) -> None:
+    """For a model that is about to be fitted again."""
+    if isinstance(model, FineTunedModel):
+        log.warning("This fit leaves out the fine-tuned copy of the backbone, since fine-tuning is no longer offered.")
+
+
+def upgraded(data: TrainingData) -> TrainingData:
+    """The data as today's ``fit`` would have embedded them, as far as the file allows."""
+    kept = {each.reads for each in data.extractors} | {of_backbone(POOLED, n) for n in range(len(data.backbones))}
+    kept |= {*map(turned, kept), SIGNATURE, SKETCH}
+    gallery = data.gallery.keeping(kept)
+    if gallery.entries and len(blank := (gallery.tensors[SKETCH].flatten(1).amax(1) == 0).nonzero()[:, 0]):
+        gallery.tensors[SKETCH] = gallery.tensors[SKETCH].clone()
+        for row in blank.tolist():
+            if thumbnail := gallery.thumbnails.get(gallery.entries[row].id):  # without one, it matches no copy
+                picture = Image.open(io.BytesIO(thumbnail), formats=["JPEG"])
+                gallery.tensors[SKETCH][row] = torch.tensor(make_sketch(picture))
+    unlabelled, negatives = data.unlabelled.keeping(kept), data.negatives.keeping(kept)
+    return replace(data, gallery=gallery, unlabelled=unlabelled, negatives=negatives)
 
 
 @torch.no_grad()
-def with_adapter(base: LoadedBackbone, adapter: bytes) -> LoadedBackbone:
-    """A copy of ``base`` with the adapter merged in. It runs where ``base`` does, and reads no text."""
+def _with_adapter(base: LoadedBackbone, adapter: bytes) -> LoadedBackbone:
+    """A copy of ``base`` with a low-rank adapter (LoRA; Hu et al., 2022) merged into its linear layers."""
     backbone = deepcopy(base.encoder.backbone)
     try:
         factors = safetensors.torch.load(adapter)
@@ -41,4 +121,6 @@ def with_adapter(base: LoadedBackbone, adapter: bytes) -> LoadedBackbone:
         raise FewsightError(f"The fine-tuned weights do not fit {base.name}.") from error
     encoder = Encoder(backbone, base.encoder.preprocessing).eval()
     encoder.run_on(base.encoder.runtime)
-    return LoadedBackbone(f"{base.name} (fine-tuned)", encoder, None, {ADAPTER_FILE: adapter}, embedding=base.embedding)
+    return LoadedBackbone(
+        f"{base.name} (fine-tuned)", encoder, None, {_ADAPTER_FILE: adapter}, embedding=base.embedding
+    )

@@ -1,202 +1,244 @@
-"""A fitted classifier, and answering with it."""
+"""The interface of a fitted classifier. ``multiclass`` and ``one_class`` implement it."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
-from torch.utils.data import default_collate
 
-from fewsight.accel import reusing_memory
-from fewsight.classifier.cache import Embed, cached
+from fewsight.classifier.assessment import Answered, Assessment, Scoring
+from fewsight.classifier.copies import DUPLICATE_CANDIDATES, DUPLICATE_COSINE, same_signature
+from fewsight.classifier.embedding import Embedder, Extractor
 from fewsight.classifier.findings import Findings
-from fewsight.classifier.header import untrained_caution
-from fewsight.classifier.known import NOVELTIES, NoveltyScorer
-from fewsight.classifier.multiclass.ensemble import Embeddings, Member, embed, score_members
-from fewsight.classifier.multiclass.head import HeadMember
-from fewsight.classifier.multiclass.members import POOLED, of_backbone
-from fewsight.classifier.multiclass.text import ZeroShot
-from fewsight.classifier.one_class import NewPatches
-from fewsight.classifier.photos import Photo
+from fewsight.classifier.gallery import POOLED, Embeddings
+from fewsight.classifier.photos import SIGNATURE, Photo, SupportPhoto
 from fewsight.classifier.prediction import Prediction
-from fewsight.classifier.similarity import rejection_threshold
 from fewsight.classifier.training_data import TrainingData
-from fewsight.core.progress import log, track
+from fewsight.core.progress import track
 from fewsight.data.images import ImageError
 from fewsight.methods import State
-from fewsight.models.weights import Untrained, untrained_part
+from fewsight.methods.ops.regions import Region
+from fewsight.methods.ops.vectors import unit
+from fewsight.models.cache import Entry, to_batch
+from fewsight.models.card import Untrained
+from fewsight.models.network import FewShotModel
 
-_BATCHES_DECODED_AT_ONCE = 4
+
+class RegionVectors(NamedTuple):
+    """The T regions of n photos: where they lie, their unit vectors [n, T, D], and how much each counts [n, T]."""
+
+    boxes: list[Region]
+    directions: Tensor
+    weights: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class FittedModel(TrainingData):
-    """New photos are seen in ``framing``. ``weights`` and ``states`` are by expert.
+class FittedModel(ABC):
+    """A model that was fitted on ``data``. It never changes, so any thread may use it.
 
-    ``familiarities`` are the cosines of the distinct labelled photos with their nearest others. Any rejection rate
-    follows from them, unless there is a calibration of the detector in ``unknown``.
-    ``copy_links`` [n, 2] spare the next fit a search for copies in the classes that have not changed.
+    Shapes are written with Q queries and N classes, and F is the shape of one embedding.
+
+    Attributes:
+        framing: The one in which new photos are seen.
+        copy_links: Which labelled photos are copies of each other [n, 2], so that the next fit searches only the
+            classes that have changed. None if they were never searched.
     """
 
-    experts: list[Member]
-    states: dict[str, State]
-    weights: dict[str, float]
+    has_probabilities: ClassVar[bool] = True
+    """If not, every probability is 1, and the answer is ``unknown`` and ``novelty`` alone."""
+    finds_resaved_copies: ClassVar[bool] = True
+    """Whether a photo with nearly the pixels of a labelled one is taken for a copy of it."""
+    templates: ClassVar[str] = ""
+    """The prefix of its own versions of the reports' templates."""
+    heat_map_legend: ClassVar[str]
+
+    data: TrainingData
     framing: str
-    familiarities: Tensor
-    copy_links: Tensor | None
     findings: Findings
-    unknown: State = field(default_factory=dict)
+    copy_links: Tensor | None
+
+    # Storing
+
+    @abstractmethod
+    def state(self) -> dict[str, State]:
+        """What the fit computed, as named groups of tensors."""
+
+    @property
+    def ensemble_weights(self) -> dict[str, float]:
+        return {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that affect its answers and are not at their defaults."""
+        return self.data.config.model_dump(exclude={"thumbnails"}, exclude_defaults=True)
+
+    # Answering
+
+    @property
+    @abstractmethod
+    def extractors(self) -> Sequence[Extractor]:
+        """The embeddings that ``score`` reads, beside each backbone's pooled vector."""
+
+    @abstractmethod
+    def score(self, queries: Embeddings) -> tuple[Tensor, Tensor]:
+        """``queries`` [Q, *F] -> logits [Q, N] in the order of ``classes``, and novelties [Q] from 0 up."""
+
+    @abstractmethod
+    def threshold_at(self, rejection_rate: float) -> float:
+        """The novelty that this share of new photos of the known classes exceed. It is infinite at a rate of 0."""
+
+    # Testing, sorting and suggesting
+
+    @abstractmethod
+    def is_right(self, label: Any, answer: Any, unknown: bool) -> bool:
+        """Whether a photo with this true ``label`` is rightly given the class ``answer`` and the flag ``unknown``."""
+
+    @abstractmethod
+    def test_labels(self, labels: list[Any], good: Sequence[Any]) -> list[Any]:
+        """The true labels of a test's photos, checked. Those in ``good`` are other names for the good class."""
+
+    @abstractmethod
+    def scoring(self, answers: list[Answered]) -> Scoring:
+        """Which of a test's answers count towards which figure."""
+
+    @abstractmethod
+    def describe_test(self, result: Assessment) -> tuple[list[str], list[list[str]]]:
+        """A test's main figures as sentences, and its tables as lines of text."""
+
+    def min_probability(self, probabilities: np.ndarray, target: float) -> float | None:
+        """From which probability answers [Q] are sorted, so that the ``target`` share is right. None sorts none."""
+        return 0.0
+
+    def sorting_cautions(self, target: float) -> list[str]:
+        """Why the ``target`` accuracy of a sort cannot be promised, if it cannot."""
+        return []
+
+    @abstractmethod
+    def labelling_order(self, vectors: Tensor, uncertainties: Tensor, novelties: Tensor) -> Iterator[int]:
+        """The rows of unlabelled photos, the one most worth labelling first.
+
+        Each photo has its ``joint_vector`` [Q, C], an uncertainty [Q] from 0 to 1, and its novelty [Q].
+        """
+
+    # Explaining and exporting
+
+    @abstractmethod
+    def similarities(self, query: Embeddings, rows: Tensor) -> Tensor:
+        """How strongly each labelled photo at ``rows`` [n] speaks for its class, for one ``query`` [1, *F]."""
+
+    @abstractmethod
+    def heat_maps(self, picture: Image.Image, query: Embeddings, target: int) -> dict[str, np.ndarray]:
+        """Maps [h, w] from 0 to 1 over the whole picture, by title, for the class number ``target``."""
+
+    def region_vectors(self, query: Embeddings, rows: Tensor) -> list[RegionVectors]:
+        """For each way in which it matches regions: those of the query, then of the labelled photos at ``rows``."""
+        return []
+
+    def novelty_maps(self, queries: Embeddings) -> dict[str, Tensor]:
+        """Further outputs [Q, H, W] of an ONNX file that is exported with its novelty, by name."""
+        return {}
+
+    @property
+    def heads(self) -> list[FewShotModel]:
+        """The registered heads that it runs, each with its backbone."""
+        return []
+
+    @abstractmethod
+    def tensors(self) -> list[Tensor]:
+        """Those that ``score`` compares a photo with. With the networks, they are nearly all of an export's size."""
+
+    # What all kinds share
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        """It computes all that a later fit could read too, so that cached embeddings outlast an update."""
+        return replace(self.data.embedder, extractors=[*self.extractors, *self.data.extractors])
+
+    @property
+    def classes(self) -> list[Any]:
+        return self.data.classes
 
     @property
     def calibrated(self) -> bool:
         return self.findings.tested > 0
 
     @property
-    def untrained(self) -> Untrained | None:
-        """The part of the backbone's model that this classifier uses and that still has random weights, if any."""
-        card, expert = self.source.card, next(iter(self.experts), None)
-        if isinstance(expert, HeadMember):
-            return untrained_part(card, expert.model)
-        return "model" if card and not card.backbone_trained else None
-
-    def warn_if_untrained(self) -> None:
-        if self.untrained:
-            log.warning(untrained_caution(self.untrained, self.source.name))
-
-    @property
     def view(self) -> int:
         """The place of ``framing`` among the gallery's."""
-        return self.choices.framings.index(self.framing)
+        return self.data.config.framings.index(self.framing)
 
-    @cached_property
-    def columns(self) -> list[int]:
-        """Each class's place in the experts' states, after which come the classes that have no photo.
+    @property
+    def threshold(self) -> float:
+        """The novelty above which a photo is unknown. It is infinite if none ever is."""
+        return self.threshold_at(self.data.config.rejection_rate)
 
-        The states and the gallery's rows keep the order that the classes had at the fit, which a rename can change.
-        """
-        fitted_order = dict.fromkeys(entry.label for entry in self.gallery.entries)
-        places = {label: place for place, label in enumerate([*fitted_order, *self.described_only])}
-        return [places[label] for label in self.classes]
+    @property
+    def finite_threshold(self) -> float | None:
+        """The threshold as JSON can hold it."""
+        return threshold if math.isfinite(threshold := self.threshold) else None
 
-    @cached_property
-    def detector(self) -> NoveltyScorer | None:
-        """What tells unknown photos; None if there is no labelled photo to compare them with."""
-        return self.known_photos(self.view, self.states).detector(self.unknown) if self.gallery.entries else None
+    @property
+    def untrained(self) -> Untrained | None:
+        """The part of the first backbone's model that is in use and still has random weights, if any."""
+        card = self.data.backbones[0].card
+        return "model" if card and not card.backbone_trained else None
 
-    @cached_property
-    def zero_shot(self) -> ZeroShot | None:
-        if not self.described_only or self.text_reader is None:
-            return None
-        labels = [*self.described_only, *dict.fromkeys(entry.label for entry in self.gallery.entries)]
-        vectors = self.vectors_of(labels) * (self.sources[self.text_reader].text_scale or 1)
-        described, reads = len(self.described_only), of_backbone(POOLED, self.text_reader)
-        zero_shot = ZeroShot(vectors[:described], vectors[described:], reads)
-        if not self.gallery.entries:
-            return zero_shot
-        return zero_shot.calibrated_on(self.gallery.tensors[reads][:, self.view].float())
-
-    @cached_property
-    def consulted(self) -> list[Member]:
-        """The experts that have a say in the answer or in the shortlist."""
-        return [expert for expert in self.experts if self.weights[expert.name] or expert.weight]
-
-    def readers(self, experts: list[Member]) -> list[Member]:
-        """These experts, and any others whose embeddings the detector needs."""
-        read = {expert.reads for expert in experts}
-        return [*experts, *(e for e in (self.detector.readers if self.detector else ()) if e.reads not in read)]
-
-    def classify(
-        self, photos: Sequence[Photo], rejection_rate: float, cache: bool = False
-    ) -> Iterator[Prediction | ImageError]:
-        """One outcome for each photo, in order, a block at a time. With ``cache``, files are embedded only once."""
-        return (outcome for outcome, _ in self.classify_and_embed(photos, rejection_rate, cache))
-
-    def classify_and_embed(
-        self, photos: Sequence[Photo], rejection_rate: float, cache: bool = False
-    ) -> Iterator[tuple[Prediction | ImageError, Embeddings]]:
-        """The same, each with the photo's embeddings [*F], of which an unreadable photo has none."""
-        block = _BATCHES_DECODED_AT_ONCE * self.source.encoder.batch_size
-        # Decoding and the network take turns: side by side they would fight over the same cores.
-        with ExitStack() as stack:
-            pool = stack.enter_context(ThreadPoolExecutor(torch.get_num_threads()))
-            embed_each: Embed = partial(self._embed_each, pool)
-            if cache and not self.choices.one_class:  # whose patches would take 0.4 MB a photo, or more
-                embed_each = stack.enter_context(
-                    cached(embed_each, self.embedding_identity(self.readers(self.experts), self.framing))
-                )
-            stack.enter_context(reusing_memory())
-            advance = stack.enter_context(track("Classifying", len(photos)))
-            for start in range(0, len(photos), block):
-                outcomes = embed_each(photos[start : start + block])
-                read = [outcome for outcome in outcomes if not isinstance(outcome, ImageError)]
-                answers = iter(self.answer(default_collate(read), rejection_rate) if read else [])
-                for outcome in outcomes:
-                    yield (outcome, {}) if isinstance(outcome, ImageError) else (next(answers), outcome)
-                advance(len(outcomes))
+    def stored(self, key: str, rows: Tensor) -> Tensor:
+        """One kind of embedding [n, *F] of the labelled photos at ``rows``, in the framing of new photos."""
+        return self.data.gallery.tensors[key][rows, self.view].float()
 
     @torch.no_grad()
-    def answer(self, queries: Embeddings, rejection_rate: float) -> list[Prediction]:
-        """For photos that are already embedded [Q, *F], in this classifier's framing."""
-        logits, classes = self.logits(queries), self.classes
-        novelties, threshold = self.novelty(queries, logits).tolist(), self.threshold(rejection_rate)
+    def predict(self, queries: Embeddings) -> list[Prediction]:
+        """The answers for photos that are already embedded [Q, *F]."""
+        logits, novelties = self.score(queries)
+        classes, threshold = self.classes, self.threshold
         return [
             Prediction(classes[row.argmax()], float(row.max()), novelty > threshold, row, novelty)
-            for row, novelty in zip(logits.double().softmax(1).numpy(), novelties, strict=True)
+            for row, novelty in zip(logits.double().softmax(1).numpy(), novelties.tolist(), strict=True)
         ]
 
-    def logits(self, queries: Embeddings) -> Tensor:
-        """[Q, N], in the order of ``classes``."""
-        photographed = len(self.gallery.classes)
-        if self.experts:
-            weights = torch.tensor([self.weights[expert.name] for expert in self.consulted])
-            logits = score_members(self.consulted, self.states, queries, photographed) @ weights
-        else:
-            logits = torch.zeros(queries[POOLED].shape[0], photographed)
-        if self.zero_shot:
-            logits = self.zero_shot.extend(logits, queries[self.zero_shot.reads].float())
-        return logits[:, self.columns]
+    def classify(self, photos: Sequence[Photo], cache: bool) -> Iterator[tuple[Prediction | ImageError, Entry]]:
+        """Each photo's answer and its embeddings [*F], in order. An unreadable photo has an error, and none."""
+        with track("Classifying", len(photos)) as advance:
+            for block in self.embedder.embed(photos, self.framing, cache):
+                readable = [each for each in block if not isinstance(each, ImageError)]
+                answers = iter(self.predict(to_batch(readable)) if readable else [])
+                for each in block:
+                    yield (each, {}) if isinstance(each, ImageError) else (next(answers), each)
+                advance(len(block))
 
-    def novelty(self, queries: Embeddings, logits: Tensor) -> Tensor:
-        """How strange each photo is [Q]. It is 0 where the answer is a class with no photo, as nothing can show it."""
-        if not self.detector:
-            return torch.zeros_like(logits[:, 0])
-        novelty = self.detector.novelty(queries)
-        if not self.zero_shot:
-            return novelty
-        return novelty * (torch.tensor(self.columns)[logits.argmax(1)] < len(self.gallery.classes))
+    def embed_pictures(self, pictures: Sequence[Image.Image]) -> Embeddings:
+        """The embeddings [Q, *F] of photos that are already decoded."""
+        blocks = self.embedder.embed([Photo("", picture) for picture in pictures], self.framing, cache=False)
+        return to_batch([each for block in blocks for each in block if not isinstance(each, ImageError)])
 
-    def novelty_map(self, queries: Embeddings) -> Tensor:
-        """With one class, how new each patch of the whole photo is [Q, H, W], on the scale of ``novelty``."""
-        assert isinstance(self.detector, NewPatches)
-        return self.detector.map(queries)
 
-    def threshold(self, rejection_rate: float) -> float:
-        """The novelty above which a photo is unknown. It is infinite if none ever is."""
-        if not self.unknown:
-            return 1 - rejection_threshold(self.familiarities, rejection_rate)
-        scale = float(self.unknown[NOVELTIES].mean())  # so that the allowance for rounding is a share of it
-        return -scale * rejection_threshold(-self.unknown[NOVELTIES] / scale, rejection_rate)
+class DuplicateLookup:
+    """Finds the labelled photo or the negative that a new photo is a duplicate of."""
 
-    @torch.no_grad()
-    def embed(self, squares: Sequence[list[Tensor]]) -> Embeddings:
-        """From the ``squares`` of each of Q photos, in this classifier's framing: [Q, *F]."""
-        batches = (torch.cat(own).split(self.source.encoder.batch_size) for own in zip(*squares, strict=True))
-        readers = self.readers(self.experts)
-        embedded = [embed(self.sources, readers, batch) for batch in zip(*batches, strict=True)]
-        return {key: torch.cat([batch[key] for batch in embedded]) for key in embedded[0]}
+    def __init__(self, model: FittedModel) -> None:
+        galleries = [gallery for gallery in (model.data.gallery, model.data.negatives) if gallery.entries]
+        vectors = [gallery.tensors[POOLED][:, model.view].float() for gallery in galleries]
+        self.model, self.known = model, unit(torch.cat(vectors)) if vectors else None
+        self.by_id = {entry.id: entry for gallery in galleries for entry in gallery.entries}
 
-    def _embed_each(self, pool: ThreadPoolExecutor, photos: Sequence[Photo]) -> list[Embeddings | ImageError]:
-        decoded = list(pool.map(self._decode, photos))
-        squares = [outcome for outcome in decoded if not isinstance(outcome, ImageError)]
-        embedded = self.embed(squares) if squares else {}
-        rows = (dict(zip(embedded, row, strict=True)) for row in zip(*embedded.values(), strict=True))
-        return [outcome if isinstance(outcome, ImageError) else next(rows) for outcome in decoded]
-
-    def _decode(self, photo: Photo) -> list[Tensor] | ImageError:
-        try:
-            return self.squares(self.picture(photo), [self.framing])
-        except ImageError as error:
-            return error
+    def original(self, photo: Photo, embeddings: Entry) -> SupportPhoto | None:
+        """The photo is decoded again only if its pooled vector is near to one that the model has."""
+        if self.known is None:
+            return None
+        model, gallery, pooled = self.model, self.model.data.gallery, torch.tensor(embeddings[POOLED]).float()
+        cosines, rows = (self.known @ unit(pooled)).topk(min(DUPLICATE_CANDIDATES, len(self.known)))
+        if cosines[0] <= DUPLICATE_COSINE:
+            return None
+        photo_id, signature = model.embedder.identify(model.embedder.picture(photo))
+        rows = rows[(cosines > DUPLICATE_COSINE) & (rows < len(gallery.entries))]
+        if photo_id in self.by_id or not model.finds_resaved_copies or not len(rows):
+            return self.by_id.get(photo_id)
+        rows = rows[same_signature(torch.from_numpy(signature).flatten(), gallery.tensors[SIGNATURE][rows].flatten(1))]
+        return gallery.entries[int(rows[0])] if len(rows) else None

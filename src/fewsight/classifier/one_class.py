@@ -1,135 +1,197 @@
-"""Novelty from good photos alone: how badly they explain each patch of a new photo.
+"""The defect detector: a classifier that is fitted on good photos only, and flags what is new in others."""
 
-This is QPN's relation map on single patches. AnomalyDINO (Damm et al. 2024) takes each patch's nearest good patch in
-the last layer. Here a patch must be found in several good photos, so that a mark on one of them excuses nothing, and an
-earlier layer counts most, because it knows more of texture.
-"""
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
-import math
-
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
-from fewsight.classifier.copies import Copies
-from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.multiclass.ensemble import Embeddings, Member
-from fewsight.classifier.multiclass.novelty import NOVELTIES, SMALLEST_DISTANCE, NoveltyScorer, lean
-from fewsight.classifier.similarity import identical_groups
-from fewsight.core.features import Features
-from fewsight.core.progress import track
+from fewsight.classifier.assessment import Answered, Assessment, Scoring, text_table
+from fewsight.classifier.copies import find_copies, photo_findings
+from fewsight.classifier.gallery import POOLED, Embeddings
+from fewsight.classifier.header import Header
+from fewsight.classifier.labels import resolve_labels
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.patches import PatchBank, Patches, calibrate_bank, patch_extractors, photo_scores
+from fewsight.classifier.photos import Photo, labelled_photos, loose_photos
+from fewsight.classifier.thresholds import novelty_threshold
+from fewsight.classifier.training_data import TrainingData
+from fewsight.core.errors import FewsightError, UsageError, counted, some, suggest
+from fewsight.data.archives import is_archive, unpacked
+from fewsight.data.folders import Folder, is_image
+from fewsight.data.label_files import ChosenColumns
+from fewsight.data.listed import has_label_file
 from fewsight.methods import State
-from fewsight.methods.ops.vectors import chunks, unit
+from fewsight.methods.ops.vectors import unit
 
-_MAX_COMPARED, _MAX_HELD_OUT = 64, 200  # good photos
-_MATCHED_SHARE, _MAX_MATCHED = 1 / 3, 8  # of the compared photos
-_MIN_GROUPS = 5
-_SCORED_SHARE = 0.01  # of a photo's patches
-_PHOTOS_AT_ONCE = 4
+GOOD = "good"  # the class's label, if the photos come without one
+MAX_PHOTOS = 1000  # with the negatives; their patches take 0.4 MB each
+_USUAL_RATE, _MAP_CONTRAST = 0.05, 4
 
 
-class Patches(Member):
-    """One layer's unit vectors [B, H, W, C]. It only embeds, and has no say in the class."""
+class OneClassData(TrainingData):
+    """Good photos, and perhaps some defects as negatives."""
 
-    def __init__(self, earlier: bool) -> None:
-        self.earlier, self.weight = earlier, 2.0 if earlier else 1.0
-        self.name = self.reads = "earlier-patches" if earlier else "patches"
+    requirement = "it needs at least two good photos"
 
-    def embed(self, features: Features) -> Tensor:
-        grid = features.earlier if self.earlier and features.earlier is not None else features.grid
-        return unit(grid.permute(0, 2, 3, 1))
+    @classmethod
+    def read_photos(
+        cls, source: Path, columns: ChosenColumns, classes: Sequence[Any] = (), split: str = "train"
+    ) -> tuple[list[Photo], list[Any]]:
+        """It also takes loose photos as good ones: a single photo, or a folder or an archive of them."""
+        label = cls.default_label(classes)
+        if source.is_file() and is_image(source):
+            return loose_photos([str(source)]), [label]
+        if source.is_dir() or is_archive(source):
+            folder = Folder(source if source.is_dir() else unpacked(source), str(source))
+            if any(map(is_image, folder.files)) and not has_label_file(folder, columns):
+                if inner := [each.name for each in folder.folders if each.has_images]:
+                    raise FewsightError(
+                        f"{source}: it holds both photos and folders of them ({some(inner)}). Keep the good photos in "
+                        "a folder of their own, and name that."
+                    )
+                photos = loose_photos([str(source)])
+                return photos, [label] * len(photos)
+        return labelled_photos(source, columns, [] if label == GOOD else [label], split)
+
+    @classmethod
+    def default_label(cls, classes: Sequence[Any] = ()) -> Any:
+        return classes[0] if classes else GOOD
+
+    @classmethod
+    def check_limits(cls, classes: Collection[Hashable], photos: int, negatives: int = 0) -> None:
+        if len(classes) > 1:
+            raise FewsightError(
+                f"A one-class classifier takes good photos only, and these are {len(classes):,} classes: "
+                f"{some(map(str, classes))}. Photos of defects can be given as negatives."
+            )
+        if (count := photos + negatives) > MAX_PHOTOS:
+            raise FewsightError(f"There are {count:,} photos, over the limit of {MAX_PHOTOS:,} for one class.")
+
+    @classmethod
+    def check_enough(cls, classes: Collection[Hashable], distinct_photos: int) -> None:
+        if distinct_photos < 2:
+            raise FewsightError("Inspection needs at least 2 different good photos, and 16 is a good start.")
+
+    def check_config(self) -> None:
+        if self.config.turns:
+            raise UsageError("A one-class classifier cannot learn from mirrored and turned copies.")
+        if self.config.head != "auto" or self.config.framing == "centre":
+            raise UsageError(
+                "A one-class classifier compares the patches of whole photos, so it takes no head or framing."
+            )
+
+    def check_descriptions(self) -> None:
+        raise UsageError("A one-class classifier compares photos only, so it takes no description.")
+
+    @property
+    def extractors(self) -> list[Patches]:
+        return patch_extractors(len(self.backbones))
+
+    def negative_extractors(self) -> list[Patches]:
+        return self.extractors
+
+    def unlabelled_extractors(self) -> list[Patches]:
+        raise UsageError("A one-class classifier cannot learn from unlabelled photos, which may hold defects.")
 
 
-def patch_readers(backbones: int) -> list[Member]:
-    return [Patches(earlier).on(number) for number in range(backbones) for earlier in (True, False)]
+@dataclass(frozen=True, kw_only=True)
+class OneClassModel(FittedModel):
+    """Every answer has the one class as its label. A defect is a photo that is flagged unknown."""
 
+    has_probabilities = False
+    finds_resaved_copies = False  # under a fixed camera, a part with a small defect has nearly a good one's pixels
+    templates = "one_class_"
+    heat_map_legend = (
+        "In a heat map, bright parts are those that the good photos explain least. A white line surrounds what is "
+        "over the threshold."
+    )
 
-class NewPatches(NoveltyScorer):
-    """The ``calibration`` has the gallery's ``rows`` that a photo is compared with, and each layer's known defects."""
+    bank: PatchBank
 
-    def __init__(self, gallery: Gallery, backbones: int, calibration: State) -> None:
-        self.readers, rows = patch_readers(backbones), calibration["rows"]
-        self.good = {e.reads: gallery.tensors[e.reads][rows, 0].flatten(1, 2) for e in self.readers}
-        self.defects = {key: calibration[key] for key in self.good if key in calibration}
-        self.matched = min(math.ceil(_MATCHED_SHARE * len(rows)), _MAX_MATCHED)
+    @classmethod
+    def fit(cls, data: OneClassData, previous: FittedModel | None = None) -> Self:
+        data = replace(data, gallery=data.gallery.in_order())
+        copies = find_copies(data.gallery, (previous.data.gallery, previous.copy_links) if previous else None)
+        calibration = calibrate_bank(data.gallery, data.negatives, copies, data.extractors)
+        return cls(
+            data=data,
+            framing=data.config.framings[0],
+            findings=photo_findings(data.gallery, copies),
+            copy_links=copies.links,
+            bank=PatchBank(data.gallery, data.extractors, calibration),
+        )
 
-    def novelty(self, queries: Embeddings) -> Tensor:
-        return photo_scores(self.map(queries))
+    @classmethod
+    def restore(cls, data: OneClassData, header: Header, groups: dict[str, State]) -> Self:
+        """The model that a file holds."""
+        bank, links = PatchBank(data.gallery, data.extractors, groups["unknown"]), groups["copies"]["links"]
+        return cls(data=data, framing=header.framing, findings=header.findings, copy_links=links, bank=bank)
 
-    def map(self, queries: Embeddings, without: int | None = None) -> Tensor:
-        """Each patch's novelty [Q, H, W] on the first layer's grid: the layers' weighted geometric mean.
+    def state(self) -> dict[str, State]:
+        return {"unknown": self.bank.calibration}
 
-        The compared photo at the place ``without`` is left out.
-        """
-        size, total = queries[self.readers[0].reads].shape[1:3], sum(reader.weight for reader in self.readers)
-        logs = []
-        for reader in self.readers:
-            grids = chunks(queries[reader.reads], _PHOTOS_AT_ONCE)
-            distances = torch.cat([self.distances(reader, some, without) for some in grids])
-            resized = F.interpolate(distances[:, None], size, mode="bilinear")[:, 0]
-            logs.append(reader.weight / total * resized.log())
-        return torch.stack(logs).sum(0).exp()
+    @property
+    def extractors(self) -> list[Patches]:
+        return self.bank.extractors
 
-    def distances(self, reader: Member, grids: Tensor, without: int | None = None) -> Tensor:
-        """One layer's [Q, H, W, C] -> each patch's mean cosine distance to its best match in the nearest photos."""
-        patches = unit(grids.float())  # again, since half precision changes a length by more than like patches differ
-        cosines = [
-            (patches @ unit(photos.flatten(0, 1).float()).T).unflatten(-1, (len(photos), -1)).amax(-1)
-            for photos in self.good[reader.reads].split(_PHOTOS_AT_ONCE)
-        ]
-        by_photo = torch.cat(cosines, dim=-1)
-        if without is not None:
-            by_photo[..., without] = -1
-        distances = (1 - by_photo.topk(self.matched).values.mean(-1)).clamp_min(SMALLEST_DISTANCE)
-        if self.defects:
-            return distances * lean(distances, 1 - (patches @ self.defects[reader.reads].T).amax(-1))
-        return distances
+    def score(self, queries: Embeddings) -> tuple[Tensor, Tensor]:
+        novelty = photo_scores(self.bank.map(queries))
+        return torch.zeros_like(novelty[:, None]), novelty
+
+    def threshold_at(self, rejection_rate: float) -> float:
+        return novelty_threshold(self.bank.calibration["novelties"], rejection_rate)
+
+    def is_right(self, label: Any, answer: Any, unknown: bool) -> bool:
+        """A good photo must pass, and a photo with any other label must be flagged."""
+        return unknown != (label == answer)
+
+    def test_labels(self, labels: list[Any], good: Sequence[Any]) -> list[Any]:
+        names, (own,) = set(labels), self.classes
+        good = resolve_labels(good, names)
+        if absent := [label for label in good if label not in names]:
+            raise FewsightError(f"No photo has the label {absent[0]!r}. {suggest(str(absent[0]), map(str, names))}")
+        if not good and own not in names:
+            raise FewsightError(
+                f"None of the photos' labels ({some(sorted(map(repr, names)))}) is the classifier's class, {own!r}. "
+                "Name the good photos' label with --good."
+            )
+        return [own if label in good else label for label in labels]
+
+    def scoring(self, answers: list[Answered]) -> Scoring:
+        """Every photo counts, and the good ones count as much as the defects."""
+        groups = [[each for each in answers if (each.label == each.answer) == is_good] for is_good in (True, False)]
+        return Scoring([group for group in groups if group], [each for each in answers if not each.unknown])
+
+    def describe_test(self, result: Assessment) -> tuple[list[str], list[list[str]]]:
+        lines = list(result.headline("Right verdicts"))
+        lines.append(f"False alarms: {result.false_alarms:.1f}% of {counted(result.classes[0].photos, 'good photo')}.")
+        if result.strangers:
+            defective = counted(result.strangers, "defective photo")
+            lines.append(f"Caught: {result.caught:.1f}% of {defective}. AUROC: {result.auroc:.1f}%.")
+        else:
+            lines.append("There is no defective photo here, so this does not show how many would be caught.")
+        defects = [[str(new.label), str(new.photos), str(new.flagged)] for new in result.new_classes]
+        return lines, [text_table(["Defect", "photos", "caught"], defects)]
+
+    def labelling_order(self, vectors: Tensor, uncertainties: Tensor, novelties: Tensor) -> Iterator[int]:
+        return iter(novelties.argsort(descending=True, stable=True).tolist())
+
+    def similarities(self, query: Embeddings, rows: Tensor) -> Tensor:
+        return unit(self.stored(POOLED, rows)) @ unit(query[POOLED][0].float())
+
+    def heat_maps(self, picture: Image.Image, query: Embeddings, target: int) -> dict[str, np.ndarray]:
+        """The map is 0.5 at the threshold. It is not scaled to its peak, so a good photo has no bright spot."""
+        threshold = self.threshold_at(self.data.config.rejection_rate or _USUAL_RATE)
+        odds = (self.bank.map(query)[0] / threshold) ** _MAP_CONTRAST
+        return {"What is new": (odds / (1 + odds)).numpy()}
+
+    def novelty_maps(self, queries: Embeddings) -> dict[str, Tensor]:
+        return {"novelty_map": self.bank.map(queries)}
 
     def tensors(self) -> list[Tensor]:
-        return [*self.good.values(), *self.defects.values()]
-
-
-def calibrate_new_patches(gallery: Gallery, negatives: Gallery, copies: Copies, backbones: int) -> State:
-    """Choose the photos to compare with, find the negatives' defects, and score each good photo without itself."""
-    rows = _distinct_rows(gallery, copies)[:_MAX_HELD_OUT]
-    calibration = {"rows": rows[:_MAX_COMPARED]}
-    if negatives.entries:
-        calibration |= _defects(NewPatches(gallery, backbones, calibration), negatives)
-    detector, novelties = NewPatches(gallery, backbones, calibration), []
-    with track("Cross-validating", len(rows)) as advance:
-        for place, row in enumerate(rows.tolist()):
-            photo = {key: gallery.tensors[key][row] for key in detector.good}  # its one framing serves as the batch
-            novelties.append(photo_scores(detector.map(photo, place if place < _MAX_COMPARED else None)))
-            advance(1)
-    return calibration | {NOVELTIES: torch.cat(novelties)}
-
-
-def _distinct_rows(gallery: Gallery, copies: Copies) -> Tensor:
-    """One photo of each group of copies. The gallery is in the order of its digests, so any first few are a sample.
-
-    Good parts on a rig can look like copies of each other. If that leaves too few, only the same pixels count as one.
-    """
-    if copies.distinct.sum() >= _MIN_GROUPS:
-        return copies.distinct.nonzero()[:, 0]
-    groups = identical_groups(gallery)
-    return F.pad(groups.diff() != 0, (1, 0), value=True).nonzero()[:, 0]
-
-
-def _defects(detector: NewPatches, negatives: Gallery) -> State:
-    """For each layer, the patches [D, C] of the negatives that the good photos explain worst."""
-    defects = {}
-    for reader in detector.readers:
-        photos = negatives.tensors[reader.reads].unbind()
-        worst = [grid.flatten(0, 2)[_top(detector.distances(reader, grid)).indices[0]] for grid in photos]
-        defects[reader.reads] = unit(torch.cat(worst).float())
-    return defects
-
-
-def _top(maps: Tensor) -> "torch.return_types.topk":
-    """The most novel patches of each map [Q, H, W]."""
-    return maps.flatten(1).topk(math.ceil(_SCORED_SHARE * maps.shape[1] * maps.shape[2]))
-
-
-def photo_scores(maps: Tensor) -> Tensor:
-    """Maps [Q, H, W] -> the mean of the most novel hundredth of each [Q]."""
-    return _top(maps).values.mean(1)
+        return self.bank.tensors()

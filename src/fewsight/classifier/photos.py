@@ -1,12 +1,7 @@
-"""How a labelled photo is known, in a gallery and in a file.
-
-The forms in which users hand over photos.
-
-The photos of a heap, without the copies that sorting it has made.
-"""
+"""Photos as users hand them over: files, folders, label files, and images in memory."""
 
 import os
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -21,30 +16,26 @@ from fewsight.core.errors import FewsightError, counted, some
 from fewsight.core.progress import log
 from fewsight.core.recipe import Preprocessing
 from fewsight.data.archives import is_archive, unpacked
-from fewsight.data.folders import ClassFiles, Folder, is_image
+from fewsight.data.folders import ClassFiles, Folder
 from fewsight.data.images import ImageLike as ImageLike
-from fewsight.data.images import fit_rule, read_image, unwrapped
+from fewsight.data.images import read_image, unwrapped
 from fewsight.data.label_files import ChosenColumns
 from fewsight.data.labelled import LabelledData, open_data
 from fewsight.data.layouts import WHOLE
-from fewsight.data.listed import has_label_file
 from fewsight.data.names import RECORD, UNKNOWN, UNSURE, text_key
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 
-SIGNATURE, SKETCH = "signature", "sketch"
+SIGNATURE, SKETCH = "signature", "sketch"  # the names of a labelled photo's two tiny copies
+FRAMINGS = {"whole": 1.0, "centre": 0.72}  # the share of each side that is kept
+_MIN_NEEDED_SIZE = 224  # below it, the JPEG decoder's reduced scale would show in the probabilities
 
 
 class SupportPhoto(NamedTuple):
-    """One labelled photo. ``id`` is a digest of its pixels at the backbone's size."""
+    """One of a classifier's photos. ``id`` is a digest of its pixels at the backbone's size."""
 
     name: str
     label: Any
     id: str
-
-
-FRAMINGS = {"whole": 1.0, "centre": 0.72}  # the share of each side that is kept
-GOOD = "good"  # the one class, for photos that come without a label
-_MIN_NEEDED_SIZE = 224  # below it, the JPEG decoder's shortcut would show in the probabilities
 
 
 @dataclass(frozen=True)
@@ -54,22 +45,22 @@ class Photo:
     name: str
     image: ImageLike
 
-    def picture(self, needed_size: int | None = None, rule: PixelRule = NEW_RULE) -> Image.Image:
-        """Upright RGB; a JPEG far larger than ``needed_size`` comes smaller. Raises ``ImageError``."""
+    def picture(
+        self, needed_size: int | None = None, rule: PixelRule = NEW_RULE, content: bytes | None = None
+    ) -> Image.Image:
+        """Upright RGB, from its file's ``content`` if that has been read. Raises ``ImageError``.
+
+        A JPEG that is far larger than ``needed_size`` is decoded at a lower scale.
+        """
         name = Path(self.image) if isinstance(self.image, str | os.PathLike) else self.name
-        return read_image(self.image, needed_size and max(needed_size, _MIN_NEEDED_SIZE), rule, name)
+        image = self.image if content is None else content
+        return read_image(image, needed_size and max(needed_size, _MIN_NEEDED_SIZE), rule, name)
 
 
-def rule_for(photos: Iterable[Photo], rule: PixelRule = NEW_RULE) -> PixelRule:
-    """The classifier's rule once it has these photos too."""
-    return fit_rule((photo.image for photo in photos), rule)
-
-
-def input_crops(picture: Image.Image, preprocessing: Preprocessing, framings: Sequence[str]) -> np.ndarray:
-    """The picture in each framing, stretched to the backbone's input: uint8 [V, S, S, 3]."""
+def input_crop(picture: Image.Image, preprocessing: Preprocessing, framing: str) -> np.ndarray:
+    """The picture in one framing, stretched to a backbone's input: uint8 [S, S, 3]."""
     size, resample = preprocessing.image_size, Image.Resampling[preprocessing.interpolation.upper()]
-    boxes = (framing_box(framing, *picture.size) for framing in framings)
-    return np.stack([np.asarray(picture.resize((size, size), resample, box)) for box in boxes])
+    return np.array(picture.resize((size, size), resample, framing_box(framing, *picture.size)))
 
 
 def framing_box(framing: str, width: int, height: int) -> tuple[float, float, float, float]:
@@ -90,7 +81,7 @@ def column_values(values: Any) -> Any:
 
 
 def as_photos(images: Iterable[Any], taken: Container[str] = ()) -> list[Photo]:
-    """Paths are named as given; images in memory are numbered, past the names that are ``taken``."""
+    """Photos from a list of images. A path is its own name; images in memory get numbers that are not ``taken``."""
     one_array = isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (3, 4)
     one_file = isinstance(images, str | bytes | os.PathLike | Image.Image) or hasattr(images, "readinto")
     one_record = isinstance(images, Mapping) and ("bytes" in images or "path" in images)
@@ -102,11 +93,7 @@ def as_photos(images: Iterable[Any], taken: Container[str] = ()) -> list[Photo]:
 
 
 def labelled_photos(
-    source: Path,
-    label_column: str | None = None,
-    path_column: str | None = None,
-    known: Iterable[Any] = (),
-    split: str = "train",
+    source: Path, columns: ChosenColumns, known: Iterable[Any] = (), split: str = "train"
 ) -> tuple[list[Photo], list[Any]]:
     """The photos and labels of a folder, an archive or a label file; of its ``split``, if it has splits.
 
@@ -114,7 +101,7 @@ def labelled_photos(
     """
     # A label from Python may be 7, where a file can only say "7". A text comes last, and so wins.
     classes_named = {text_key(str(label)): label for label in sorted(known, key=lambda each: isinstance(each, str))}
-    classes = _chosen_part(open_data(source, label_column, path_column, classes_named), split)
+    classes = _chosen_part(open_data(source, columns.label, columns.path, classes_named), split)
     if empty := [name for name, paths in classes.files.items() if not paths]:
         log.warning(f"{classes.place}: left out, having no images: {some(empty)}.")
     rows = classes.labelled()
@@ -125,29 +112,6 @@ def labelled_photos(
     names = sorted(set(labels))
     log.info(f"{classes.place}: {counted(len(rows), 'photo')} in {counted(len(names), 'class')}: {some(names, 8)}.")
     return [Photo(row.name, row.path) for row in rows], [classes_named.get(label, label) for label in labels]
-
-
-def good_photos(
-    source: Path,
-    label_column: str | None = None,
-    path_column: str | None = None,
-    label: Any = GOOD,
-    split: str = "train",
-) -> tuple[list[Photo], list[Any]]:
-    """The same for a one-class classifier, which also takes loose photos, as ``label``: one, a folder or an archive."""
-    if source.is_file() and is_image(source):
-        return loose_photos([str(source)]), [label]
-    if source.is_dir() or is_archive(source):
-        folder = Folder(source if source.is_dir() else unpacked(source), str(source))
-        if any(map(is_image, folder.files)) and not has_label_file(folder, ChosenColumns(label_column, path_column)):
-            if inner := [each.name for each in folder.folders if each.has_images]:
-                raise FewsightError(
-                    f"{source}: it holds both photos and folders of them ({some(inner)}). Keep the good photos in a "
-                    "folder of their own, and name that."
-                )
-            photos = loose_photos([str(source)])
-            return photos, [label] * len(photos)
-    return labelled_photos(source, label_column, path_column, [] if label == GOOD else [label], split)
 
 
 def loose_photos(paths: Iterable[str]) -> list[Photo]:
@@ -187,7 +151,7 @@ def _chosen_part(data: LabelledData, split: str) -> ClassFiles:
 
 
 def unlabelled_photos(paths: Iterable[str], outputs: Collection[Path] = ()) -> list[Photo]:
-    """Each file once. Those in ``outputs`` are passed over, and so is a sorted folder that lies below a path."""
+    """``loose_photos``, each file once, without those in ``outputs`` or in a sorted folder that lies below a path."""
     real, is_sorted = cache(Path.resolve), cache(lambda folder: (folder / RECORD).exists())
     outputs = set(map(real, outputs))
 

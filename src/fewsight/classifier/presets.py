@@ -1,7 +1,4 @@
-"""Defaults that both the command's help and the library need, the former without importing torch.
-
-The pretrained backbones that fewsight recommends, and which of them a classifier gets.
-"""
+"""The recommended backbones, and other defaults that the commands' help shows without importing torch."""
 
 import json
 from collections.abc import Sequence
@@ -10,10 +7,8 @@ from typing import Any
 
 from fewsight.core.errors import UsageError, suggest
 
-DEFAULT_BACKBONE = "hf:facebook/dinov2-small"
 MAX_LOSS = 2.0  # points of accuracy that an export in 8 bits may be expected to cost
-
-
+DEFAULT_BACKBONE = "hf:facebook/dinov2-small"
 TEXT_BACKBONE = "hf:google/siglip2-base-patch16-224"
 PRESETS = {
     "fast": (f"{DEFAULT_BACKBONE}:112px",),

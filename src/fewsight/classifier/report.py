@@ -1,17 +1,20 @@
-"""A classifier's findings as a page, with the photos."""
+"""HTML reports on a classifier: its findings, and a test of it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fewsight.classifier.file import Header
+from fewsight.classifier.assessment import Answered, Assessment, percent, weakest_first
 from fewsight.classifier.findings import Band, Confusion, wilson_interval
 from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.similarity import lookalikes
+from fewsight.classifier.header import Header
+from fewsight.classifier.model import FittedModel
+from fewsight.classifier.photos import Photo
 from fewsight.classifier.summary import overview
 from fewsight.core.charts import BLUE, GREY, new_axes, svg_uri
 from fewsight.core.html import write_page
+from fewsight.data.images import make_thumbnail
 
 
 class ShownPhoto(NamedTuple):
@@ -22,25 +25,25 @@ class ShownPhoto(NamedTuple):
 
 def write_classifier_report(path: Path, header: Header, gallery: Gallery) -> None:
     """Photos are looked up by id, since many may share a name such as image.jpg."""
-    photos = [ShownPhoto(name, label, gallery.thumbnails.get(digest)) for name, label, digest in gallery.entries]
+    photos = [ShownPhoto(name, label, gallery.thumbnails.get(photo_id)) for name, label, photo_id in gallery.entries]
     rows_by_class, rows_by_id = defaultdict(list), defaultdict(list)
     for row, entry in enumerate(gallery.entries):
         rows_by_class[entry.label].append(row)
         rows_by_id[entry.id].append(row)
 
     def with_ids(ids: list[str]) -> list[ShownPhoto]:
-        return [photos[row] for digest in dict.fromkeys(ids) for row in rows_by_id[digest]]
+        return [photos[row] for photo_id in dict.fromkeys(ids) for row in rows_by_id[photo_id]]
 
     def nearest_rivals(confusion: Confusion) -> list[ShownPhoto]:
-        rivals = lookalikes(gallery, confusion.ids, confusion.taken_for)
-        return [ShownPhoto(name, label, gallery.thumbnails.get(digest)) for name, label, digest in rivals]
+        rivals = gallery.lookalikes(confusion.ids, confusion.taken_for)
+        return [ShownPhoto(name, label, gallery.thumbnails.get(photo_id)) for name, label, photo_id in rivals]
 
     findings = header.findings
-    duplicated = {digest for ids in findings.duplicate_ids for digest in ids}
+    duplicated = {photo_id for ids in findings.duplicate_ids for photo_id in ids}
     write_page(
         path,
         "classifier.html",
-        overview=list(overview(header)),
+        overview=list(overview(header, details=True)),
         findings=findings,
         has_thumbnails=bool(gallery.thumbnails),
         photos_of=lambda label: [photos[row] for row in rows_by_class[label]],
@@ -53,6 +56,24 @@ def write_classifier_report(path: Path, header: Header, gallery: Gallery) -> Non
         ],
         copies=[with_ids(ids) for ids in findings.copies if not duplicated.issuperset(ids)],
         reliability=reliability_diagram(findings.reliability) if findings.reliability else None,
+    )
+
+
+def write_test_report(path: Path, result: Assessment, model: FittedModel, photos: Sequence[Photo]) -> None:
+    """``photos`` are those that were tested. Only the ones that are shown are read again."""
+
+    def shown(answered: Answered) -> ShownPhoto:
+        return ShownPhoto(answered.path, answered.label, make_thumbnail(model.embedder.picture(photos[answered.index])))
+
+    write_page(
+        path,
+        f"{model.templates}assessment.html",
+        result=result,
+        overview=model.describe_test(result)[0],
+        classes=weakest_first(result),
+        percent=percent,
+        shown=shown,
+        reliability=reliability_diagram(result.reliability) if result.reliability else None,
     )
 
 

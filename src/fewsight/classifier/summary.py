@@ -10,15 +10,16 @@ _SHOWN = 5
 _ENOUGH_GOOD_PHOTOS = 10
 
 
-def summarise(header: Header) -> str:
-    return "\n".join(map(printable, _lines(header)))
+def summarise(header: Header, details: bool) -> str:
+    """``details`` adds how the classifier works inside."""
+    return "\n".join(map(printable, _lines(header, details)))
 
 
-def overview(header: Header) -> Iterator[str]:
-    findings, choices = header.findings, header.choices
+def overview(header: Header, details: bool) -> Iterator[str]:
+    findings, config = header.findings, header.choices
     names = [backbone.name for backbone in header.backbones]
     backbones = f"backbones {', '.join(names)}" if header.other_backbones else f"backbone {header.backbone}"
-    if choices.one_class:
+    if config.one_class:
         yield f"One class, {findings.classes[0].label}, from {counted(findings.photos, 'photo')}; {backbones}."
         yield from _inspection(header)
         return
@@ -35,18 +36,17 @@ def overview(header: Header) -> Iterator[str]:
         yield f"These classes have only a description, so no photo given to one is unknown: {_listed(described_only)}."
     if header.unlabelled:
         yield f"It also learns from {counted(len(header.unlabelled), 'unlabelled photo')}; the estimate ignores them."
-    if choices.fine_tune:
-        yield "The estimate is that of the frozen backbone, since the fine-tuned one has seen every label."
-    used = [f"{name} {weight:.2g}" for name, weight in header.weights.items() if weight >= 0.01]
-    mix = f" ({', '.join(used)})" if len(header.weights) > 1 and used else ""
-    yield f"Head: {choices.head}{mix}; framing: {header.framing}."
+    if details:
+        yield f"Head: {config.head}; framing: {header.framing}."
+        if len(header.weights) > 1:
+            yield f"Ensemble weights: {', '.join(f'{name} {weight:.2g}' for name, weight in header.weights.items())}."
     if header.untrained:
         yield untrained_caution(header.untrained, header.backbone)
     yield from _expectation(findings)
     if findings.amended:
         yield (
-            f"Since the last full fit, {counted(findings.amended, 'photo')} came or went, and only new ones were "
-            "tested. `fewsight update --refit` fits and tests in full."
+            f"Since the last full fit, {counted(findings.amended, 'photo')} were added or removed, and only new ones "
+            "were tested. `fewsight update --refit` fits and tests in full."
         )
     if findings.contradictions:
         first, *others = findings.contradictions
@@ -58,12 +58,12 @@ def overview(header: Header) -> Iterator[str]:
     if header.negatives:
         yield f"Photos that are like its {counted(len(header.negatives), 'negative')} are flagged unknown."
     if findings.photos:
-        yield f"About {100 * choices.rejection_rate:g}% of new photos of these classes will be flagged unknown."
+        yield f"About {100 * config.rejection_rate:g}% of new photos of these classes will be flagged unknown."
 
 
-def _lines(header: Header) -> Iterator[str]:
+def _lines(header: Header, details: bool) -> Iterator[str]:
     findings = header.findings
-    yield from overview(header)
+    yield from overview(header, details)
     weak = [result for result in findings.classes if result.right < result.tested]
     yield from _section("Weakest classes", [f"{r.label}: {r.right} of {r.tested} right" for r in weak])
     yield from _section(

@@ -1,46 +1,51 @@
-"""A classifier before it is fitted: its photos, backbones and choices."""
+"""What a classifier is fitted on: its photos, its backbones and its configuration."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-import torch
-from PIL import Image
 from torch import Tensor
 
-from fewsight.classifier.cache import source_identity
+from fewsight.classifier.embedding import Embedder, Extractor
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.header import ClassifierConfig
-from fewsight.classifier.known import KnownPhotos
 from fewsight.classifier.labels import sorted_classes
-from fewsight.classifier.legacy import is_adapted
-from fewsight.classifier.multiclass.ensemble import Member, ensemble_members, reads_names, text_reader
-from fewsight.classifier.multiclass.text import prompt_for
-from fewsight.classifier.one_class import patch_readers
-from fewsight.classifier.photos import Photo, input_crops
-from fewsight.core.files import short_digest
-from fewsight.core.version import __version__
+from fewsight.classifier.photos import Photo
+from fewsight.core.errors import FewsightError
+from fewsight.data.label_files import ChosenColumns
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
-from fewsight.methods import State
 from fewsight.models.loading import LoadedBackbone
+
+MAX_CLASSES = 10_000
+MAX_PHOTOS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingData:
-    """All that a fit starts from.
+class TrainingData(ABC):
+    """The embedded photos that a fit starts from. Edits make a new one, and never change this.
+
+    Each kind of classifier has a subclass, which says which photos it takes and which embeddings it needs.
 
     Attributes:
-        sources: The backbones. The first also tells copies.
-        empty_classes: They have a name, and wait for photos.
+        backbones: The backbones in use. The first one is also used to detect duplicates.
+        gallery: The labelled photos.
+        empty_classes: The classes that have a name and no photos yet.
         pixel_rule: How every photo, labelled or new, is decoded.
         descriptions: The user's words for some of the classes, by label.
-        text_vectors: The vector [C] of each of the ``prompts``, as far as the last fit had them.
+        text_vectors: The vector [C] of each prompt, as of the last fit.
         unlabelled: Photos to learn from, whose label is None.
         negatives: Photos that belong to no class, whose label is None. Photos like them are flagged unknown.
+        framing: The framing that an earlier fit chose on enough held-out photos. Later fits keep it, so that the
+            cached embeddings of new photos stay valid.
     """
 
-    sources: tuple[LoadedBackbone, ...]
-    choices: ClassifierConfig
+    requirement: ClassVar[str]
+    """What it takes before a model can be fitted, as the end of a sentence."""
+
+    backbones: tuple[LoadedBackbone, ...]
+    config: ClassifierConfig
     gallery: Gallery = field(default_factory=Gallery)
     empty_classes: tuple[Any, ...] = ()
     pixel_rule: PixelRule = NEW_RULE
@@ -48,32 +53,75 @@ class TrainingData:
     text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
     unlabelled: Gallery = field(default_factory=Gallery)
     negatives: Gallery = field(default_factory=Gallery)
+    framing: str | None = None
 
-    @property
-    def source(self) -> LoadedBackbone:
-        return self.sources[0]
+    # What each kind of classifier defines
+
+    @classmethod
+    @abstractmethod
+    def read_photos(
+        cls, source: Path, columns: ChosenColumns, classes: Sequence[Any] = (), split: str = "train"
+    ) -> tuple[list[Photo], list[Any]]:
+        """The photos and labels in a folder, an archive or a label file. Labels are spelt as in ``classes``."""
+
+    @classmethod
+    def default_label(cls, classes: Sequence[Any] = ()) -> Any:
+        """The label of photos that come without one, or None if they need one."""
+        return None
+
+    @classmethod
+    def check_limits(cls, classes: Collection[Hashable], photos: int, negatives: int = 0) -> None:
+        """Refuse more classes or photos than this kind of classifier takes."""
+        for count, limit, noun in ((len(classes), MAX_CLASSES, "classes"), (photos, MAX_PHOTOS, "photos")):
+            if count > limit:
+                raise FewsightError(f"There are {count:,} {noun}, over the limit of {limit:,}.")
+
+    @classmethod
+    @abstractmethod
+    def check_enough(cls, classes: Collection[Hashable], distinct_photos: int) -> None:
+        """Refuse too few classes or photos to fit a model on."""
+
+    @abstractmethod
+    def check_config(self) -> None:
+        """Refuse a configuration that this kind of classifier, or its backbones, cannot follow."""
+
+    @abstractmethod
+    def check_descriptions(self) -> None:
+        """Refuse descriptions of classes, unless they can be read."""
 
     @property
     def text_reader(self) -> int | None:
         """The number of the backbone that reads the classes' names; None if they are not read."""
-        return text_reader(self.sources) if reads_names(self.choices.head) and not self.choices.one_class else None
+        return None
 
     @property
-    def can_be_fitted(self) -> bool:
-        """Whether it has two classes; or with one class, two different photos."""
-        if self.choices.one_class:
-            return len({entry.id for entry in self.gallery.entries}) > 1
-        return len(self.classes) > 1
+    def prompts(self) -> dict[Any, str]:
+        """The text that stands for each class; empty if no text is read."""
+        return {}
 
-    def embedders(self) -> list[Member]:
-        """The experts whose embeddings of a labelled photo are kept."""
-        if self.choices.one_class:
-            return patch_readers(len(self.sources))
-        return ensemble_members(self.choices.head, self.sources)
+    @property
+    @abstractmethod
+    def extractors(self) -> Sequence[Extractor]:
+        """The embeddings that are kept of a labelled photo, beside each backbone's pooled vector."""
 
-    def known_photos(self, view: int, states: dict[str, State]) -> KnownPhotos:
-        backbones = sum(not is_adapted(source) for source in self.sources)  # a fine-tuned one has seen every photo
-        return KnownPhotos(self.gallery, self.negatives, self.choices.one_class, backbones, view, states)
+    @abstractmethod
+    def negative_extractors(self) -> Sequence[Extractor]:
+        """Those that are kept of a negative."""
+
+    @abstractmethod
+    def unlabelled_extractors(self) -> Sequence[Extractor]:
+        """Those that are kept of an unlabelled photo. Raises ``UsageError`` if nothing can be learnt from one."""
+
+    # What all kinds share
+
+    @property
+    def embedder(self) -> Embedder:
+        return Embedder(
+            backbones=self.backbones,
+            extractors=self.extractors,
+            pixel_rule=self.pixel_rule,
+            framings=self.config.framings,
+        )
 
     @property
     def described_only(self) -> list[Any]:
@@ -87,43 +135,15 @@ class TrainingData:
         return sorted_classes([*self.gallery.classes, *described]) if described else self.gallery.classes
 
     @property
-    def prompts(self) -> dict[Any, str]:
-        """The text that stands for each class; empty if no text is read."""
-        classes = [] if self.text_reader is None else self.classes
-        return {label: prompt_for(label, self.descriptions.get(label)) for label in classes}
-
-    @property
     def all_classes(self) -> list[Any]:
-        """Those and the empty ones, sorted."""
+        """Those classes and the empty ones, sorted."""
         return sorted_classes([*self.classes, *self.empty_classes])
 
-    def vectors_of(self, labels: Sequence[Any]) -> Tensor:
-        """The text vectors [classes, C] of these classes."""
-        return torch.stack([self.text_vectors[prompt_for(label, self.descriptions.get(label))] for label in labels])
+    def require_enough(self) -> None:
+        self.check_enough(self.classes, len({entry.id for entry in self.gallery.entries}))
 
-    def picture(self, photo: Photo) -> Image.Image:
-        """The photo, decoded large enough for every backbone. Raises ``ImageError``."""
-        return photo.picture(max(source.encoder.preprocessing.image_size for source in self.sources), self.pixel_rule)
-
-    def framings_by_backbone(self, framings: Sequence[str]) -> list[Sequence[str]]:
-        """Only the first backbone's framing is chosen by the fit. That spares the others a second pass.
-
-        A fine-tuned copy of the first sees what the first does.
-        """
-        return [framings, *(framings if is_adapted(own) else self.choices.framings[:1] for own in self.sources[1:])]
-
-    def squares(self, picture: Image.Image, framings: Sequence[str]) -> list[Tensor]:
-        """Each backbone's uint8 input [V, S, S, 3], where the first sees ``framings``."""
-        pairs = zip(self.sources, self.framings_by_backbone(framings), strict=True)
-        return [torch.from_numpy(input_crops(picture, source.encoder.preprocessing, own)) for source, own in pairs]
-
-    def embedding_identity(self, experts: Sequence[Member], framing: str) -> str:
-        """All that decides what these experts are given of a file, when the first backbone sees this framing."""
-        framings = self.framings_by_backbone([framing])
-        choices = [self.choices.head, self.choices.one_class, framings, self.pixel_rule.model_dump_json()]
-        reads = sorted({expert.reads for expert in experts})
-        return short_digest([__version__, *map(source_identity, self.sources), *choices, reads])
-
-    def as_draft(self) -> "TrainingData":
-        """The same photos and choices, without what was fitted on them."""
-        return TrainingData(**{part.name: getattr(self, part.name) for part in fields(TrainingData)})
+    def configured(self, **changes: Any) -> Self:
+        """With other values of settings that need no new fit. Turning thumbnails off drops all of them."""
+        config = self.config.model_copy(update=changes)
+        gallery = self.gallery if config.thumbnails else replace(self.gallery, thumbnails={})
+        return replace(self, config=config, gallery=gallery)

@@ -1,3 +1,5 @@
+"""The command compare-backbones."""
+
 import json
 import time
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +12,7 @@ from fewsight.cli.options import Device, Json, LabelColumn, PathColumn, Precisio
 from fewsight.core.errors import FewsightError, counted, printable, some
 
 if TYPE_CHECKING:
-    from fewsight.classifier.model import FittedModel
+    from fewsight.classifier.classifier import Classifier
     from fewsight.classifier.photos import Photo
 
 _TIMED_PHOTOS = 16
@@ -31,30 +33,35 @@ def compare_backbones(
     candidates = {name: choose_backbones([], name) for name in preset or ([] if backbone else PRESETS)}
     candidates |= {name: (name,) for name in backbone or []}
 
-    from fewsight.classifier.classifier import fit_classifier
-    from fewsight.classifier.edits import AddPhotos
+    from fewsight.classifier.classifier import Classifier
+    from fewsight.classifier.edits import Changes
     from fewsight.classifier.header import ClassifierConfig
     from fewsight.classifier.photos import labelled_photos
     from fewsight.core.device import Runtime
     from fewsight.core.progress import log
+    from fewsight.data.label_files import ChosenColumns
 
     runtime, rows = Runtime.choose(device, precision), list[dict[str, Any]]()
-    added = AddPhotos(*labelled_photos(photos, label_column, path_column), skip_unreadable)
+    found, labels = labelled_photos(photos, ChosenColumns(label_column, path_column))
+    changes = Changes(photos=found, labels=labels, skip_unreadable=skip_unreadable)
     for name, backbones in candidates.items():
         log.info(printable(f"Trying {name}."))
-        fitted = fit_classifier(backbones, ClassifierConfig(thumbnails=False), added, runtime)
-        if not fitted.calibrated:
+        classifier = Classifier.fit(backbones, ClassifierConfig(thumbnails=False), runtime, changes)
+        if not classifier.model.calibrated:
             raise FewsightError(f"{photos}: no class has two different photos, so there is none to test on.")
-        rows.append({"name": name, "backbones": backbones} | _figures(fitted, list(added.photos[:_TIMED_PHOTOS])))
+        rows.append({"name": name, "backbones": backbones} | _figures(classifier, found[:_TIMED_PHOTOS]))
     rows.sort(key=lambda row: -row["accuracy"])
     print(json.dumps(rows) if as_json else _table(rows))
 
 
-def _figures(fitted: "FittedModel", photos: "list[Photo]") -> dict[str, Any]:
+def _figures(classifier: "Classifier", photos: "list[Photo]") -> dict[str, Any]:
     started = time.perf_counter()
-    list(fitted.classify(photos, fitted.choices.rejection_rate))
+    list(classifier.classify(photos, cache=False))
     speed = {"photos_per_second": len(photos) / (time.perf_counter() - started)}
-    return fitted.findings.model_dump(mode="json", include={"accuracy", "interval", "tested", "untested"}) | speed
+    return (
+        classifier.model.findings.model_dump(mode="json", include={"accuracy", "interval", "tested", "untested"})
+        | speed
+    )
 
 
 def _table(rows: list[dict[str, Any]]) -> str:

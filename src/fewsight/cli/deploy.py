@@ -1,3 +1,5 @@
+"""The commands that deploy a classifier: export and serve."""
+
 import socket
 from pathlib import Path
 from typing import Annotated
@@ -5,12 +7,20 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fewsight.classifier.presets import MAX_LOSS, choose_backbones
-from fewsight.cli.options import REJECTION_HELP, THUMBNAILS_HELP, Classifier, Device, Plugins, Precision, check_options
+from fewsight.cli.options import (
+    REJECTION_HELP,
+    THUMBNAILS_HELP,
+    ClassifierFile,
+    Device,
+    Plugins,
+    Precision,
+    open_classifier,
+)
 from fewsight.core.errors import UsageError, counted, require_extra
 
 
 def export(
-    classifier: Classifier,
+    classifier: ClassifierFile,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
     int8: Annotated[bool, Option("--int8", help="Use 8 bits, for a smaller and quicker file.")] = False,
     photos: Annotated[
@@ -30,21 +40,15 @@ def export(
     """Write the whole classifier as one ONNX file, which runs with onnxruntime alone."""
     if not int8 and (photos or max_loss != MAX_LOSS):
         raise UsageError("--photos and --max-loss go with --int8.")
-    from fewsight.classifier.export.export import export_int8, export_onnx
-    from fewsight.classifier.file import read_classifier
-    from fewsight.classifier.header import ClassifierConfig
-    from fewsight.classifier.multiclass.fitting import with_choices
     from fewsight.classifier.photos import loose_photos
-    from fewsight.core.device import Runtime
 
-    check_options(ClassifierConfig, rejection_rate=rejection_rate or 0)
     given = loose_photos(photos) if photos else None
-    fitted = with_choices(read_classifier(classifier, Runtime.choose("cpu", "float32")), rejection_rate=rejection_rate)
+    opened = open_classifier(classifier, "cpu", "float32", rejection_rate)
     if not int8:
-        difference = export_onnx(fitted, out, novelty)
+        difference = opened.export(out, novelty)
         print(f"{_with_size(out)}; on trial images, probabilities differ by {difference:.1g} at most.")
         return
-    report = export_int8(fitted, out, novelty, given, max_loss)
+    report = opened.export_int8(out, novelty, given, max_loss)
     compared = counted(report.photos, "photo") if given else f"{report.photos} altered copies of its own photos"
     print(f"{_with_size(out)}, against {report.float32_megabytes:.1f} in float32; {report.speed:.1f}× the speed here.")
     print(f"On {compared}, {report.changes()}. Probabilities moved by {report.largest_difference:.2f} at most.")
@@ -93,28 +97,30 @@ def serve(
         token=token,
         hosts=frozenset(name.lower() for name in [*own_names, *(allow_host or [])]),
         loopback_only=is_loopback(host),
-        most_bytes=round((max_upload_mb or 32) * 1e6),
-        most_archive_bytes=round((max_upload_mb or (32 if read_only or is_exported(classifier) else 500)) * 1e6),
-        most_requests=max_queue,
+        max_bytes=round((max_upload_mb or 32) * 1e6),
+        max_archive_bytes=round((max_upload_mb or (32 if read_only or is_exported(classifier) else 500)) * 1e6),
+        max_requests=max_queue,
     )
 
-    from fewsight.serve.app import listen, run_server
+    from fewsight.serve.app import build_app, listen, run_server
     from fewsight.serve.service import Service
 
     service: Service
     if is_exported(classifier):
-        from fewsight.serve.exported import ExportedService
+        from fewsight.serve.exported import ExportedService, refusing_routes
 
         if backbone or preset or device not in ("auto", "cpu") or precision not in ("auto", "float32"):
             raise UsageError(f"{classifier}: an ONNX file runs on the CPU, with its own backbone and precision.")
-        service = ExportedService(ExportedClassifier.load(classifier))
+        service, routers = ExportedService(ExportedClassifier.load(classifier)), [refusing_routes()]
     else:
         from fewsight.classifier.header import ClassifierConfig
         from fewsight.core.device import Runtime
         from fewsight.serve.editing import EditingService
+        from fewsight.serve.routes import editing_routes
 
         backbones, runtime = choose_backbones(backbone or [], preset), Runtime.choose(device, precision)
-        choices = ClassifierConfig(thumbnails=thumbnails, one_class=one_class)
-        service = EditingService.open(classifier, backbones, choices, runtime, read_only)
+        config = ClassifierConfig(thumbnails=thumbnails, one_class=one_class)
+        service = editing = EditingService.open(classifier, backbones, config, runtime, read_only)
+        routers = editing_routes(editing)
     with listen(host, port) as listener:
-        run_server(service, policy, listener, request_log)
+        run_server(build_app(service, routers, policy), service, listener, request_log)

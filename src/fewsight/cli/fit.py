@@ -1,3 +1,5 @@
+"""The commands that make, change and show a classifier: fit, update and inspect."""
+
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +10,8 @@ from fewsight.classifier.presets import DEFAULT_BACKBONE, choose_backbones
 from fewsight.cli.options import (
     REJECTION_HELP,
     THUMBNAILS_HELP,
-    Classifier,
+    Cache,
+    ClassifierFile,
     Device,
     Json,
     LabelColumn,
@@ -22,37 +25,10 @@ from fewsight.cli.report import check_if_asked, write_if_asked
 from fewsight.core.errors import FewsightError, UsageError, printable
 
 if TYPE_CHECKING:
-    from fewsight.classifier.edits import Describe
+    from fewsight.classifier.classifier import Classifier
     from fewsight.classifier.header import Header
     from fewsight.classifier.photos import Photo
-    from fewsight.classifier.training_data import TrainingData
-
-
-def inspect(
-    classifier: Classifier,
-    photos: Annotated[
-        bool, Option("--photos", help="List each photo's id, class and name. A negative has no class.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Show what a classifier holds, and what fit found."""
-    from fewsight.classifier.header import read_header
-
-    header = read_header(classifier)
-    if photos and not as_json:
-        for name, label, digest in header.photos:
-            print(digest, printable(str(label)), printable(name), sep="\t")
-        for name, digest in header.negatives:
-            print(digest, "", printable(name), sep="\t")
-    else:
-        print_summary(header, as_json)
-
-
-def print_summary(header: "Header", as_json: bool) -> None:
-    from fewsight.classifier.summary import summarise
-
-    print(json.dumps(header.model_dump(mode="json")) if as_json else summarise(header))
-
+    from fewsight.data.label_files import ChosenColumns
 
 _PHOTOS_HELP = "A folder of class folders, a label file (CSV, JSON or JSONL), or an archive of either."
 LabelledPhotos = Annotated[Path, Argument(help=_PHOTOS_HELP)]
@@ -98,13 +74,11 @@ def fit(
     turns: Annotated[
         bool, Option("--turns", help="Also learn from mirrored and turned copies, where they are harmless. Slower.")
     ] = False,
-    fine_tune: Annotated[
-        bool, Option("--fine-tune", help="Also train a copy of the first backbone, briefly. It takes minutes on a CPU.")
-    ] = False,
     thumbnails: Annotated[bool, Option(help=THUMBNAILS_HELP)] = True,
     label_column: LabelColumn = None,
     path_column: PathColumn = None,
     skip_unreadable: SkipUnreadable = False,
+    cache: Cache = True,
     as_json: Json = False,
     report: Report = None,
     device: Device = "auto",
@@ -115,60 +89,53 @@ def fit(
     if photos is None and not describe:
         raise UsageError("Name the photos to learn from, or describe each class with --describe LABEL=TEXT.")
     backbones = choose_backbones(backbone or [], preset, describing=bool(describe))
+    descriptions = _parse_descriptions(describe)
 
-    from fewsight.classifier.classifier import fit_classifier, save_classifier
-    from fewsight.classifier.edits import AddNegatives, AddPhotos, AddUnlabelled
-    from fewsight.classifier.file import check_destination, header_of
+    from fewsight.classifier.classifier import Classifier
+    from fewsight.classifier.edits import Changes
+    from fewsight.classifier.file import check_destination
     from fewsight.classifier.header import ClassifierConfig
-    from fewsight.classifier.multiclass.fitting import check_labels, check_one_class
-    from fewsight.classifier.photos import good_photos, labelled_photos, loose_photos
+    from fewsight.classifier.kinds import kind_of
+    from fewsight.classifier.photos import loose_photos
     from fewsight.core.device import Runtime
+    from fewsight.data.label_files import ChosenColumns
 
-    choices = check_options(
+    config = check_options(
         ClassifierConfig,
         head=head,
         framing=framing,
         rejection_rate=rejection_rate,
         thumbnails=thumbnails,
         turns=turns,
-        fine_tune=fine_tune,
         one_class=one_class,
     )
-    runtime = Runtime.choose(device, precision)
-    described = parse_descriptions(describe)
-    read = good_photos if one_class else labelled_photos
-    found, labels = read(photos, label_column, path_column) if photos else ([], [])
+    runtime, kind = Runtime.choose(device, precision), kind_of(config).data
+    found, labels = kind.read_photos(photos, ChosenColumns(label_column, path_column)) if photos else ([], [])
     if not describe:
         try:
-            check_one_class(labels, len(labels)) if one_class else check_labels(labels)
+            kind.check_limits(dict.fromkeys(labels), len(labels))
+            kind.check_enough(dict.fromkeys(labels), len(labels))
         except FewsightError as error:
             raise FewsightError(f"{photos}: {error}") from None
-    heap = AddUnlabelled(loose_photos(unlabelled or []), skip_unreadable)
-    strangers = AddNegatives(loose_photos(negatives or []), skip_unreadable)
+    changes = Changes(
+        photos=found,
+        labels=labels,
+        descriptions=descriptions,
+        unlabelled=loose_photos(unlabelled or []),
+        negatives=loose_photos(negatives or []),
+        skip_unreadable=skip_unreadable,
+        cache=cache,
+    )
     check_destination(out)
     check_if_asked(report, out)
-    labelled = AddPhotos(found, labels, skip_unreadable)
-    fitted = fit_classifier(backbones, choices, labelled, runtime, described, heap, strangers)
-    save_classifier(out, fitted)
-    print_summary(header_of(fitted), as_json)
+    classifier = Classifier.fit(backbones, config, runtime, changes)
+    classifier.save(out)
+    _print_summary(classifier.header, as_json)
     write_if_asked(out, report)
 
 
-def parse_descriptions(options: list[str] | None) -> "Describe":
-    from fewsight.classifier.edits import Describe
-    from fewsight.classifier.labels import Typed
-
-    descriptions = []
-    for option in options or []:
-        label, _, text = (part.strip() for part in option.partition("="))
-        if not (label and text):
-            raise UsageError(f"--describe {option}: expected LABEL=TEXT, such as --describe 'A-17=a rusty hex bolt'.")
-        descriptions.append((Typed(label), text))
-    return Describe(descriptions)
-
-
 def update(
-    classifier: Classifier,
+    classifier: ClassifierFile,
     photos: Annotated[
         list[str] | None,
         Argument(help="Photos to add, in any form that fit takes; with --label, images or folders of them."),
@@ -193,9 +160,7 @@ def update(
     undo: Annotated[
         bool, Option("--undo", help="Undo the last update, if nothing has changed the file since.")
     ] = False,
-    refit: Annotated[
-        bool, Option("--refit", help="Fit and test in full, which a large classifier puts off after a small change.")
-    ] = False,
+    refit: Annotated[bool, Option("--refit", help="Fit and test in full, and choose the framing again.")] = False,
     out: Annotated[Path | None, Option(help="Write here, and leave CLASSIFIER as it is.")] = None,
     thumbnails: Annotated[
         bool | None, Option("--thumbnails/--no-thumbnails", help=f"{THUMBNAILS_HELP} [default: as fitted]")
@@ -206,6 +171,7 @@ def update(
     label_column: LabelColumn = None,
     path_column: PathColumn = None,
     skip_unreadable: SkipUnreadable = False,
+    cache: Cache = True,
     as_json: Json = False,
     report: Report = None,
     device: Device = "auto",
@@ -226,74 +192,108 @@ def update(
         raise UsageError("Say where the photos of --move go, with --label CLASS.")
     if not all(name.strip() for name in [label, *(add_class or []), *(rename or [])] if name is not None):
         raise UsageError("A class needs a name that is not blank.")
+    descriptions = _parse_descriptions(describe)
 
-    from fewsight.classifier.classifier import Editor, save_classifier
-    from fewsight.classifier.edits import (
-        AddNegatives,
-        AddPhotos,
-        AddUnlabelled,
-        EmbedBackbone,
-        KeepThumbnails,
-        edits_in_order,
-    )
-    from fewsight.classifier.file import check_destination, header_of, read_classifier
+    from fewsight.classifier.classifier import Classifier
+    from fewsight.classifier.edits import Changes
+    from fewsight.classifier.file import check_destination
     from fewsight.classifier.labels import Typed
     from fewsight.classifier.photos import loose_photos
     from fewsight.core.device import Runtime
+    from fewsight.data.label_files import ChosenColumns
 
     if out and out.resolve() == classifier.resolve():
         out = None  # so that it is edited under its lock
-    runtime = Runtime.choose(device, precision)
-    editor = Editor(read_classifier(classifier, runtime)) if out else Editor.open(classifier, runtime, remember=True)
+    opened = Classifier.open(classifier, Runtime.choose(device, precision), remember=True)
+    opened = opened.detached() if out else opened
     check_destination(out or classifier)
     check_if_asked(report, out or classifier)
-    added, labels = _photos_to_add(sources, label, label_column, path_column, editor.now.classifier)
-    edits = edits_in_order(
+    added, labels = _photos_to_add(opened, sources, label, ChosenColumns(label_column, path_column))
+    changes = Changes(
+        photos=added,
+        labels=labels,
         remove=remove or [],
-        remove_classes=map(Typed, remove_class or []),
+        remove_classes=list(map(Typed, remove_class or [])),
         rename=[(Typed(rename[0]), Typed(rename[1]))] if rename else [],
         move=[(photo, Typed(label or "")) for photo in move or []],
-        add_classes=map(Typed, add_class or []),
-        add=AddPhotos(added, labels, skip_unreadable),
-        describe=parse_descriptions(describe),
-        add_unlabelled=AddUnlabelled(loose_photos(unlabelled or []), skip_unreadable),
-        add_negatives=AddNegatives(loose_photos(negatives or []), skip_unreadable),
+        add_classes=list(map(Typed, add_class or [])),
+        descriptions=descriptions,
+        unlabelled=loose_photos(unlabelled or []),
+        negatives=loose_photos(negatives or []),
+        thumbnails=thumbnails,
+        embed_backbone=embed_backbone,
+        skip_unreadable=skip_unreadable,
+        cache=cache,
     )
-    if thumbnails is not None:
-        edits.insert(0, KeepThumbnails(thumbnails))
-    if embed_backbone:
-        edits.append(EmbedBackbone())
     try:
-        fitted = (editor.undo() if undo else editor.edit(edits, in_full=refit)).fitted
+        if undo:
+            opened.undo()
+        else:
+            opened.update(changes, in_full=refit)
     except FewsightError as error:
         raise FewsightError(f"{classifier} is unchanged. {error}") from None
     if out:
-        save_classifier(out, fitted)
-    print_summary(header_of(fitted), as_json)
+        opened.save(out)
+    _print_summary(opened.header, as_json)
     write_if_asked(out or classifier, report)
 
 
+def inspect(
+    classifier: ClassifierFile,
+    photos: Annotated[
+        bool, Option("--photos", help="List each photo's id, class and name. A negative has no class.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what a classifier holds, what fit found, and its ensemble weights."""
+    from fewsight.classifier.header import read_header
+
+    header = read_header(classifier)
+    if photos and not as_json:
+        for name, label, photo_id in header.photos:
+            print(photo_id, printable(str(label)), printable(name), sep="\t")
+        for name, photo_id in header.negatives:
+            print(photo_id, "", printable(name), sep="\t")
+    else:
+        _print_summary(header, as_json, details=True)
+
+
+def _print_summary(header: "Header", as_json: bool, details: bool = False) -> None:
+    from fewsight.classifier.summary import summarise
+
+    print(json.dumps(header.model_dump(mode="json")) if as_json else summarise(header, details))
+
+
+def _parse_descriptions(options: list[str] | None) -> list[tuple[Any, str]]:
+    from fewsight.classifier.labels import Typed
+
+    descriptions = []
+    for option in options or []:
+        label, _, text = (part.strip() for part in option.partition("="))
+        if not (label and text):
+            raise UsageError(f"--describe {option}: expected LABEL=TEXT, such as --describe 'A-17=a rusty hex bolt'.")
+        descriptions.append((Typed(label), text))
+    return descriptions
+
+
 def _photos_to_add(
-    sources: list[str], label: str | None, label_column: str | None, path_column: str | None, draft: "TrainingData"
+    classifier: "Classifier", sources: list[str], label: str | None, columns: "ChosenColumns"
 ) -> "tuple[list[Photo], list[Any]]":
     from fewsight.classifier.labels import Typed, look_alikes
-    from fewsight.classifier.photos import good_photos, labelled_photos, loose_photos
+    from fewsight.classifier.photos import loose_photos
     from fewsight.core.progress import log
     from fewsight.data.folders import is_image
 
     if label is not None:
         loose = loose_photos(sources)
         return loose, [Typed(label)] * len(loose)
-    photos, labels, known = [], [], draft.all_classes
+    photos, labels, data = [], [], classifier.now.data
     for source in map(Path, sources):
-        if draft.choices.one_class:
-            found, their_labels = good_photos(source, label_column, path_column, known[0])
-        elif is_image(source):
+        if is_image(source) and data.default_label() is None:
             raise UsageError(f"{source}: say which class this photo belongs to, with --label CLASS.")
-        else:
-            found, their_labels = labelled_photos(source, label_column, path_column, known)
+        found, their_labels = classifier.read_photos(source, columns)
         photos += found
         labels += their_labels
-    for new, old in look_alikes(labels, known).items():
+    for new, old in look_alikes(labels, data.all_classes).items():
         log.warning(f"{new!r} becomes a new class beside {old!r}. If that is a slip, run update again with --undo.")
     return photos, labels

@@ -1,7 +1,4 @@
-"""Options that several commands take.
-
-Printing one row for each photo: as a table to read, as CSV, or as JSON Lines.
-"""
+"""What several commands share: options, opening a classifier, and printing one row for each photo."""
 
 import json
 import sys
@@ -15,6 +12,7 @@ from typer import Argument, Option
 from fewsight.core.errors import UsageError, printable
 
 if TYPE_CHECKING:
+    from fewsight.classifier.classifier import Classifier
     from fewsight.core.settings import Model
 
 Data = Annotated[
@@ -36,9 +34,9 @@ PathColumn = Annotated[str | None, Option(metavar="NAME", help="The label file's
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="auto, float32 or bfloat16. auto takes bfloat16 where the hardware has it.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Classifier = Annotated[Path, Argument(help="A .fewsight file.")]
+ClassifierFile = Annotated[Path, Argument(help="A .fewsight file.")]
 Paths = Annotated[list[str], Argument(help="Images, or folders to search for them.")]
-Cache = Annotated[bool, Option(help="Keep the photos' embeddings on disk, so that the next command is quick.")]
+Cache = Annotated[bool, Option(help="Keep the photos' embeddings on disk, so that each is embedded only once.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report, as one self-contained page.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key. Repeatable.")]
 
@@ -98,6 +96,18 @@ def check_options(schema: "type[Model]", **options: object) -> "Model":
         return check(schema, options)
     except SettingError as error:
         raise UsageError(f"--{str(error).replace('_', '-', error.key.count('_'))}") from None
+
+
+def open_classifier(path: Path, device: str, precision: str, rejection_rate: float | None = None) -> "Classifier":
+    """The classifier in a file, for a command that does not change it."""
+    from fewsight.classifier.header import ClassifierConfig
+
+    check_options(ClassifierConfig, rejection_rate=rejection_rate or 0)
+
+    from fewsight.classifier.classifier import Classifier
+    from fewsight.core.device import Runtime
+
+    return Classifier.open(path, Runtime.choose(device, precision)).detached(rejection_rate=rejection_rate)
 
 
 Row = dict[str, Any]

@@ -1,3 +1,5 @@
+"""The commands that answer for new photos: predict and explain."""
+
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -6,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from fewsight.cli.options import (
     Cache,
-    Classifier,
+    ClassifierFile,
     Device,
     Format,
     FormatOption,
@@ -15,8 +17,8 @@ from fewsight.cli.options import (
     Precision,
     RejectionRate,
     Row,
-    check_options,
     column_width,
+    open_classifier,
     row_printer,
 )
 from fewsight.core.errors import FewsightError, UsageError, counted, printable
@@ -28,12 +30,13 @@ if TYPE_CHECKING:
     from fewsight.data.images import ImageError
 
 _COLUMNS = ["path", "label", "probability", "unknown", "error"]
+_MAX_EXPLAINED = 500  # a page with more is too large for a browser
 
 
-class _Answering(NamedTuple):
+class _Answers(NamedTuple):
     classes: list[Any]
     calibrated: bool
-    one_class: bool
+    has_probabilities: bool
     has_novelty: bool
     outcomes: "Iterator[Prediction | ImageError]"
 
@@ -55,20 +58,16 @@ def predict(
     from fewsight.core.progress import log
     from fewsight.data.images import ImageError
 
-    if rejection_rate is not None:
-        from fewsight.classifier.header import ClassifierConfig
-
-        check_options(ClassifierConfig, rejection_rate=rejection_rate)
     photos = loose_photos(paths)
-    classes, calibrated, one_class, has_novelty, outcomes = (
+    classes, calibrated, has_probabilities, has_novelty, outcomes = (
         _from_onnx(classifier, photos, rejection_rate, device, precision)
         if is_exported(classifier)
         else _from_classifier(classifier, photos, rejection_rate, device, precision, cache)
     )
-    if not (calibrated or one_class):
+    if has_probabilities and not calibrated:
         log.warning(f"{classifier} could not be tested on held-out photos, so its probabilities are uncalibrated.")
     names, ranks = [photo.name for photo in photos], min(top or 1, len(classes))
-    write = _printer(output, names, classes, ranks, one_class and has_novelty)
+    write = _printer(output, names, classes, ranks, has_novelty and not has_probabilities)
     failed = 0
     for photo, outcome in zip(photos, outcomes, strict=True):
         if isinstance(outcome, ImageError):
@@ -86,19 +85,16 @@ def predict(
 
 def _from_classifier(
     path: Path, photos: list["Photo"], rejection_rate: float | None, device: str, precision: str, cache: bool
-) -> _Answering:
-    from fewsight.classifier.file import read_classifier
-    from fewsight.core.device import Runtime
+) -> _Answers:
 
-    fitted = read_classifier(path, Runtime.choose(device, precision))
-    rate = fitted.choices.rejection_rate if rejection_rate is None else rejection_rate
-    outcomes = fitted.classify(photos, rate, cache)
-    return _Answering(fitted.classes, fitted.calibrated, fitted.choices.one_class, True, outcomes)
+    classifier = open_classifier(path, device, precision, rejection_rate)
+    model = classifier.model
+    return _Answers(model.classes, model.calibrated, model.has_probabilities, True, classifier.classify(photos, cache))
 
 
 def _from_onnx(
     path: Path, photos: list["Photo"], rejection_rate: float | None, device: str, precision: str
-) -> _Answering:
+) -> _Answers:
     from fewsight.classifier.export.exported import ExportedClassifier
 
     if device not in ("auto", "cpu") or precision not in ("auto", "float32"):
@@ -110,7 +106,7 @@ def _from_onnx(
             f"For another, export it again with --rejection-rate {rejection_rate:g}."
         )
     outcomes = exported.outcomes(photos)
-    return _Answering(exported.classes, exported.calibrated, exported.one_class, exported.has_novelty, outcomes)
+    return _Answers(exported.classes, exported.calibrated, exported.has_probabilities, exported.has_novelty, outcomes)
 
 
 def _likeliest(answer: "Prediction", classes: list[Any], count: int) -> list[Row]:
@@ -119,15 +115,15 @@ def _likeliest(answer: "Prediction", classes: list[Any], count: int) -> list[Row
 
 
 def _printer(
-    output: Format, paths: list[str], classes: list[Any], top: int, one_class: bool
+    output: Format, paths: list[str], classes: list[Any], top: int, by_novelty: bool
 ) -> Callable[[Row], object]:
-    """With one class every probability is 1, so the novelty is shown: in the table in its place, and in CSV last."""
+    """``by_novelty`` shows the novelty: in the table in place of the probability, and in CSV as the last column."""
     left, middle = column_width("path ", paths), column_width("label", classes)
 
     def line(row: Row) -> str:
         if "error" in row:
             return f"{row['path']:{left}}  error: {row['error']}"
-        score = f"{row['novelty']:11.3f}" if one_class else f"{row['probability']:11.1%}"
+        score = f"{row['novelty']:11.3f}" if by_novelty else f"{row['probability']:11.1%}"
         words = [f"{row['path']:{left}}", f"{row['label']!s:{middle}}", score]
         if others := row.get("top", [])[1:]:
             words.append("then " + ", ".join(f"{each['label']} {each['probability']:.1%}" for each in others))
@@ -138,16 +134,13 @@ def _printer(
         return row | {f"{key}_{rank}": value for rank, each in ranked for key, value in each.items()}
 
     runners_up = [f"{key}_{rank}" for rank in range(2, top + 1) for key in ("label", "probability")]
-    heading = f"{'path':{left}}  {'label':{middle}}  {'novelty' if one_class else 'probability':>11}"
-    write = row_printer(output, [*_COLUMNS, *(["novelty"] if one_class else runners_up)], heading, line)
+    heading = f"{'path':{left}}  {'label':{middle}}  {'novelty' if by_novelty else 'probability':>11}"
+    write = row_printer(output, [*_COLUMNS, *(["novelty"] if by_novelty else runners_up)], heading, line)
     return (lambda row: write(flat(row))) if output is Format.csv else write
 
 
-_MAX_PHOTOS = 500  # a page with more is too large for a browser
-
-
 def explain(
-    classifier: Classifier,
+    classifier: ClassifierFile,
     paths: Paths,
     out: Annotated[Path, Option(metavar="DIR", help="Where the page, the heat maps and the JSON go.")],
     label: Annotated[str | None, Option(help="Explain this class, and not the best one.")] = None,
@@ -156,46 +149,43 @@ def explain(
     plugins: Plugins = None,
 ) -> None:
     """Show why: each photo's top classes, the labelled photos that decided it, and a heat map."""
-    from fewsight.classifier.explain.explain import explain_photo
     from fewsight.classifier.explain.report import PAGE, write_explanations
-    from fewsight.classifier.file import read_classifier
     from fewsight.classifier.labels import Typed, find_class
     from fewsight.classifier.photos import loose_photos
-    from fewsight.core.device import Runtime
     from fewsight.core.html import check_page_destination
     from fewsight.core.progress import log
     from fewsight.data.images import ImageError
 
     photos, failures = loose_photos(paths), []
-    if len(photos) > _MAX_PHOTOS:
-        raise FewsightError(f"There are {len(photos):,} photos, over the limit of {_MAX_PHOTOS} for one page.")
+    if len(photos) > _MAX_EXPLAINED:
+        raise FewsightError(f"There are {len(photos):,} photos, over the limit of {_MAX_EXPLAINED} for one page.")
     check_page_destination(out / PAGE)
-    fitted = read_classifier(classifier, Runtime.choose(device, precision))
-    asked = None if label is None else find_class(Typed(label), fitted.classes)
+    opened = open_classifier(classifier, device, precision)
+    asked = None if label is None else find_class(Typed(label), opened.model.classes)
 
     def outcomes() -> "Iterator[Explanation | ImageError]":
         for photo in photos:
             try:
-                found = explain_photo(fitted, photo, asked)
+                found = opened.explain(photo, asked)
             except ImageError as error:
                 log.warning(printable(str(error)))
                 failures.append(error)
                 yield error
             else:
-                print(printable(_line(found, was_asked=asked is not None)))
+                print(printable(_line(found, opened.model.has_probabilities)))
                 yield found
 
-    write_explanations(out, outcomes(), fitted.calibrated, fitted.choices.one_class)
+    write_explanations(out, outcomes(), opened.model)
     print(f"Open {out / PAGE}")
     if failures:
         raise Exit(1)
 
 
-def _line(found: "Explanation", was_asked: bool) -> str:
-    parts = [found.name, str(found.label), f"{found.novelty:.3f}" if found.one_class else f"{found.probability:.1%}"]
+def _line(found: "Explanation", has_probabilities: bool) -> str:
+    parts = [found.name, str(found.label), f"{found.probability:.1%}" if has_probabilities else f"{found.novelty:.3f}"]
     if found.unknown:
         parts.append("unknown")
-    if was_asked and not found.one_class:
+    if found.asked and has_probabilities:
         best = found.top[0]
         parts.append(f"(the class that you asked for; the best class is {best.label}, at {best.probability:.1%})")
     return "  ".join(parts)

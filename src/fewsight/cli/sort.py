@@ -1,3 +1,5 @@
+"""The commands for unlabelled photos: sort and suggest."""
+
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -7,7 +9,7 @@ from typer import Exit, Option
 
 from fewsight.cli.options import (
     Cache,
-    Classifier,
+    ClassifierFile,
     Device,
     Format,
     FormatOption,
@@ -17,8 +19,8 @@ from fewsight.cli.options import (
     Precision,
     RejectionRate,
     Row,
-    check_options,
     column_width,
+    open_classifier,
     row_printer,
 )
 from fewsight.core.errors import FewsightError, UsageError, counted, printable
@@ -27,13 +29,14 @@ from fewsight.data.names import LIST, UNKNOWN, UNSURE
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from fewsight.classifier.sorting.sort import Sorting
+    from fewsight.classifier.sorting import Sorting
 
 _FOLDERS_SHOWN = 20
+_COLUMNS = ["path", "label", "guess", "probability", "reason"]
 
 
 def sort(
-    classifier: Classifier,
+    classifier: ClassifierFile,
     paths: Paths,
     out: Annotated[Path, Option(metavar="DIR", help="Where to make the class folders. A stopped sort goes on.")],
     target_accuracy: Annotated[
@@ -53,23 +56,18 @@ def sort(
     if link and symlink:
         raise UsageError("Choose one of --link and --symlink.")
 
-    from fewsight.classifier.file import read_classifier
-    from fewsight.classifier.header import ClassifierConfig
-    from fewsight.classifier.multiclass.fitting import with_choices
-    from fewsight.classifier.sorting.placing import Link
-    from fewsight.classifier.sorting.sort import check_request, sort_photos
-    from fewsight.core.device import Runtime
+    from fewsight.classifier.placing import Link
+    from fewsight.classifier.sorting import check_request
     from fewsight.core.progress import log
 
     kind: Link | None = "hard" if link else "symbolic" if symlink else None
-    check_options(ClassifierConfig, rejection_rate=rejection_rate or 0)
     check_request(paths, target_accuracy, kind)
-    fitted = with_choices(read_classifier(classifier, Runtime.choose(device, precision)), rejection_rate)
-    sorting = sort_photos(fitted, paths, out, target_accuracy, link=kind, dry_run=dry_run, cache=cache)
+    opened = open_classifier(classifier, device, precision, rejection_rate)
+    sorting = opened.sort(paths, out, target_accuracy, kind, dry_run, cache)
     if as_json:
         print(json.dumps(_as_dict(sorting), indent=2))
     else:
-        for line in _lines(sorting, out, None if fitted.choices.one_class else target_accuracy, dry_run):
+        for line in _lines(sorting, out, target_accuracy if opened.model.has_probabilities else None, dry_run):
             print(printable(line))
     for error in sorting.unreadable:
         log.warning(printable(f"Not sorted: {error}"))
@@ -114,11 +112,8 @@ def _lines(sorting: "Sorting", out: Path, target: float | None, dry_run: bool) -
         yield f"{counted(sorting.placed, 'file')} placed{there}. {out / LIST} lists them."
 
 
-_COLUMNS = ["path", "label", "guess", "probability", "reason"]
-
-
 def suggest(
-    classifier: Classifier,
+    classifier: ClassifierFile,
     paths: Paths,
     count: Annotated[int, Option(min=1, help="How many photos to suggest.")] = 20,
     output: FormatOption = Format.table,
@@ -136,20 +131,17 @@ def suggest(
     if out and out.exists():
         raise FewsightError(f"{out}: this exists and may hold your labels, so it is left alone. Name a new file.")
 
-    from fewsight.classifier.file import read_classifier
     from fewsight.classifier.photos import unlabelled_photos
-    from fewsight.classifier.suggest import suggest_photos
     from fewsight.core.csv_output import write_sheet
-    from fewsight.core.device import Runtime
     from fewsight.core.files import require_writable
     from fewsight.core.progress import log
 
     if out:
         require_writable(out)
     photos = unlabelled_photos(paths)
-    fitted = read_classifier(classifier, Runtime.choose(device, precision))
-    chosen, unreadable = suggest_photos(fitted, photos, count, cache)
-    left, middle = column_width("path", (each.path for each in chosen)), column_width("guess", fitted.classes)
+    opened = open_classifier(classifier, device, precision)
+    chosen, unreadable = opened.suggest(photos, count, cache)
+    left, middle = column_width("path", (each.path for each in chosen)), column_width("guess", opened.model.classes)
 
     def line(row: Row) -> str:
         return f"{row['path']:{left}}  {row['guess']!s:{middle}}  {row['probability']:11.1%}  {row['reason']}"
@@ -163,7 +155,7 @@ def suggest(
         write_sheet(out, _COLUMNS, rows)
         log.info(f"Fill in the labels in {out}, and then run: fewsight update {classifier} {out}")
     if len(chosen) < count:
-        log.info(f"The heap has only {counted(len(chosen), 'photo')} that the classifier could learn from.")
+        log.info(f"Only {counted(len(chosen), 'photo')} of these would be new to the classifier.")
     for error in unreadable:
         log.warning(printable(f"Passed over {error}"))
     if unreadable:

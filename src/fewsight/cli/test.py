@@ -6,7 +6,7 @@ from typer import Exit, Option
 from fewsight.cli.fit import LabelledPhotos, SkipUnreadable
 from fewsight.cli.options import (
     Cache,
-    Classifier,
+    ClassifierFile,
     Device,
     Json,
     LabelColumn,
@@ -15,14 +15,14 @@ from fewsight.cli.options import (
     Precision,
     RejectionRate,
     Report,
-    check_options,
+    open_classifier,
 )
 from fewsight.cli.report import check_if_asked
 from fewsight.core.errors import FewsightError, UsageError, printable
 
 
 def test(
-    classifier: Classifier,
+    classifier: ClassifierFile,
     photos: LabelledPhotos,
     as_json: Json = False,
     report: Report = None,
@@ -47,26 +47,21 @@ def test(
     if min_accuracy is not None and not (min_accuracy == 0 or 1 <= min_accuracy <= 100):
         raise UsageError(f"--min-accuracy {min_accuracy:g}: expected a percent from 1 to 100, such as 90.")
 
-    from fewsight.classifier.assess import assess, photos_to_test
-    from fewsight.classifier.assessment_report import summarise_assessment
-    from fewsight.classifier.file import read_classifier
-    from fewsight.classifier.header import ClassifierConfig
     from fewsight.classifier.labels import Typed
-    from fewsight.classifier.multiclass.fitting import with_choices
-    from fewsight.core.device import Runtime
     from fewsight.core.progress import log
+    from fewsight.data.label_files import ChosenColumns
 
-    check_options(ClassifierConfig, rejection_rate=rejection_rate or 0)
     check_if_asked(report, classifier)
-    fitted = with_choices(read_classifier(classifier, Runtime.choose(device, precision)), rejection_rate)
-    found, labels = photos_to_test(fitted, photos, label_column, path_column)
+    opened = open_classifier(classifier, device, precision, rejection_rate)
+    found, labels = opened.read_photos(photos, ChosenColumns(label_column, path_column), split="test")
     good_labels = [Typed(label) for label in good or []]
-    result = assess(fitted, found, labels, good=good_labels, skip_unreadable=True, cache=cache)
-    print(json.dumps(result.model_dump(), indent=2) if as_json else summarise_assessment(result))
+    result = opened.test(found, labels, good=good_labels, report=report, skip_unreadable=True, cache=cache)
+    if as_json:
+        print(json.dumps(result.model_dump(), indent=2))
+    else:
+        figures, tables = opened.model.describe_test(result)
+        print("\n\n".join("\n".join(map(printable, lines)) for lines in (figures, *tables) if lines))
     if report:
-        from fewsight.classifier.assessment_report import write_assessment_report
-
-        write_assessment_report(report, result, fitted, found)
         log.info(f"Wrote {report}")
     if result.seen and as_json:
         log.warning(result.caution)

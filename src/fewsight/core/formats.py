@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -13,6 +13,7 @@ from safetensors import SafetensorError, deserialize, safe_open
 
 from fewsight.core.errors import FewsightError
 from fewsight.core.files import write_bytes, write_json
+from fewsight.core.migrations import MIGRATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -101,8 +102,9 @@ class FileFormat(Generic[Header]):
                 f"reads ({self.version}). Upgrade fewsight."
             )
         for older in range(version, self.version):
-            if older in self.migrations:
-                content = self.migrations[older](content)
+            if migrate := MIGRATIONS.get((self.kind, older), self.migrations.get(older)):
+                with suppress(KeyError, TypeError, ValueError, AttributeError):  # damaged: validation says where
+                    content = migrate(content)
         return self.header.model_validate(content)
 
     @contextmanager

@@ -3,12 +3,14 @@
 From the classes' labels to the text vectors that a head reads.
 """
 
+import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,10 +22,13 @@ from torch import Tensor
 
 from fewsight.core.device import Runtime
 from fewsight.core.errors import FewsightError, UsageError
+from fewsight.core.files import short_digest
 from fewsight.core.progress import log
 from fewsight.core.recipe import Part, Preprocessing
+from fewsight.core.version import __version__
 from fewsight.methods import ClassTexts, Head
 from fewsight.methods.ops.vectors import unit
+from fewsight.models.backbones import BACKBONES
 from fewsight.models.backbones.base import Backbone
 from fewsight.models.backbones.hugging_face import TEXT_TOWER, HuggingFaceBackbone, UnpooledBackbone, embed_texts
 from fewsight.models.backbones.pretrained import Pretrained, TimmBackbone, timm_preprocessing, timm_repository
@@ -60,6 +65,18 @@ class LoadedBackbone:
     card: ModelCard | None = None
     trained: FewShotModel | None = None
     embedding: int = EMBEDDING
+
+    @property
+    def identity(self) -> str:
+        """A digest of all that its features depend on beside the input, for the embedding cache."""
+        encoder, runtime = self.encoder, self.encoder.runtime
+        plugins = BACKBONES.plugins_of(self.card.run.recipe.backbone.name) if self.card else {}
+        settings = [self.embedding, encoder.preprocessing.model_dump_json(), runtime.device.type, runtime.precision]
+        return short_digest([__version__, self.name, self.revision or self._digests, plugins, settings])
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        return {name: hashlib.sha256(content).hexdigest() for name, content in sorted(self.files.items())}
 
     @property
     def text_scale(self) -> float | None:

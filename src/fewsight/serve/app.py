@@ -1,48 +1,67 @@
-"""The application: the page, the API's reference, the health route, and errors as JSON.
-
-Starting the server, and stopping it without losing an edit.
-"""
+"""The application: its page, its reference, the routes that every server has, and running it."""
 
 import logging
 import mimetypes
 import signal
 import socket
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from math import isnan
 from pathlib import Path
+from typing import Annotated
 
 import uvicorn
-from fastapi import FastAPI, Request, Security
+from fastapi import APIRouter, FastAPI, Query, Request, Security
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from fewsight.classifier.prediction import Prediction
 from fewsight.core.errors import Conflict, FewsightError, NotFound, NotSaved, printable
 from fewsight.core.progress import log
 from fewsight.core.version import __version__
-from fewsight.data.images import ImageTooLarge
+from fewsight.data.images import ImageError, ImageTooLarge, all_readable
 from fewsight.serve.middleware import Guard, Policy, RequestLog, logging_requests
-from fewsight.serve.reference import ANY_CALL, TOKEN, documented, reference_page, refusals
-from fewsight.serve.routes import predicting
-from fewsight.serve.schemas import Health
-from fewsight.serve.service import Service
-from fewsight.serve.uploads import MAX_FILES, Refusal
+from fewsight.serve.schemas import (
+    ANY_BODY,
+    ANY_CALL,
+    Answer,
+    Candidate,
+    Health,
+    State,
+    Unreadable,
+    responses,
+)
+from fewsight.serve.service import ServedModel, Service
+from fewsight.serve.uploads import MAX_FILES, Files, Refusal, photos_of
 
 _STATIC = Path(__file__).parent / "static"
 _STATUSES = {NotFound: 404, Conflict: 409, ImageTooLarge: 413, NotSaved: 507}
+_TOP_CLASSES = 5
+_SECONDS_TO_FINISH = 30  # for connections; an edit that was accepted is saved however long it takes
+# It only puts the scheme into the schema. The guard checks the token, before any body is read.
+_TOKEN = HTTPBearer(
+    scheme_name="token",
+    description="If the server was started with a token, send it as `Authorization: Bearer TOKEN`.",
+    auto_error=False,
+)
 
 
-def build_app(service: Service, policy: Policy) -> FastAPI:
+def build_app(service: Service, routers: Sequence[APIRouter], policy: Policy) -> FastAPI:
+    """``routers`` hold the routes under /api that only this kind of service has."""
     # Windows' registry may call these plain text, and a browser then refuses them.
     mimetypes.add_type("text/javascript", ".js")
     mimetypes.add_type("text/css", ".css")
-    # FastAPI's own reference pages load their scripts from a CDN.
     app = FastAPI(
         title="fewsight",
         version=__version__,
         description="This server classifies photos with a few-shot classifier. Files are sent as multipart forms.",
-        docs_url=None,
+        servers=[{"url": "."}],  # relative, as a proxy may put the server under a path
+        docs_url=None,  # FastAPI's page loads its scripts from a CDN, and has one inline, which our policy forbids
         redoc_url=None,
     )
     app.add_middleware(Guard, policy=policy)
@@ -50,8 +69,9 @@ def build_app(service: Service, policy: Policy) -> FastAPI:
     app.add_exception_handler(FewsightError, _refused)
     app.add_exception_handler(RequestValidationError, _refused)
     app.add_exception_handler(400, _malformed)
-    for router in (predicting.routes(service), *service.routers()):
-        app.include_router(router, prefix="/api", dependencies=[Security(TOKEN)], responses=refusals(*ANY_CALL))
+    for router in (_predicting_routes(service), *routers):
+        app.include_router(router, prefix="/api", dependencies=[Security(_TOKEN)], responses=responses(*ANY_CALL))
+    app.mount("/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount("/static", StaticFiles(directory=_STATIC))
 
     @app.get("/", include_in_schema=False)
@@ -59,25 +79,67 @@ def build_app(service: Service, policy: Policy) -> FastAPI:
         return FileResponse(_STATIC / "index.html")
 
     @app.get("/docs", include_in_schema=False)
-    def reference(request: Request) -> HTMLResponse:
-        return HTMLResponse(reference_page(app.openapi(), str(request.base_url).rstrip("/"), bool(policy.token)))
+    def reference() -> FileResponse:
+        return FileResponse(_STATIC / "docs.html")
 
-    @app.get("/health", tags=["The server"], **documented("/health"))
+    @app.get("/health", tags=["The server"])
     async def health() -> Health:
         """Answers at once, however long the queue is, and needs no token."""
         return Health(
-            ready=service.ready,
+            **service.health(),
             token_required=bool(policy.token),
             read_only=service.read_only,
-            one_class=service.one_class,
             editor=service.editable,
             changes_waiting=service.worker.backlog,
-            max_upload_bytes=policy.most_bytes,
-            max_archive_bytes=policy.most_archive_bytes,
+            max_upload_bytes=policy.max_bytes,
+            max_archive_bytes=policy.max_archive_bytes,
             max_files=MAX_FILES,
         )
 
     return app
+
+
+def _predicting_routes(service: Service) -> APIRouter:
+    api = APIRouter(tags=["Classifying"])
+
+    @api.post("/predict", responses=responses(409, *ANY_BODY))
+    async def predict(
+        files: Files,
+        skip_unreadable: Annotated[bool, Query(description="Answer an unreadable file with its error.")] = False,
+    ) -> list[Answer | Unreadable]:
+        """Classify photos, in the order sent. By default an unreadable one refuses the request, which names each."""
+        photos = await photos_of(files)
+        await service.refresh()
+        model, outcomes = await service.worker.classify(photos)
+        if not skip_unreadable:
+            all_readable(outcomes)
+        return [
+            Unreadable(name=photo.name, error=printable(outcome.cause))
+            if isinstance(outcome, ImageError)
+            else _answer(photo.name, outcome, model)
+            for photo, outcome in zip(photos, outcomes, strict=True)
+        ]
+
+    @api.get("/classifier")
+    async def state() -> State:
+        """The classes, their photos, the expected accuracy and what needs work. Every change also answers with this."""
+        await service.refresh()
+        return await run_in_threadpool(service.state)
+
+    return api
+
+
+def _answer(name: str, prediction: Prediction, model: ServedModel) -> Answer:
+    order = (-prediction.probabilities).argsort(kind="stable")[:_TOP_CLASSES]
+    return Answer(
+        name=name,
+        label=prediction.label,
+        probability=prediction.probability,
+        unknown=prediction.unknown,
+        novelty=None if isnan(prediction.novelty) else prediction.novelty,
+        calibrated=model.calibrated,
+        top=[Candidate(label=model.classes[n], probability=prediction.probabilities[n]) for n in order],
+    )
 
 
 async def _malformed(_: Request, error: Exception) -> JSONResponse:
@@ -95,9 +157,6 @@ async def _refused(_: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": "\n".join(map(printable, lines))}, status)
 
 
-_SECONDS_TO_FINISH = 30  # for connections; an edit that was accepted is saved however long it takes
-
-
 def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -105,10 +164,10 @@ def listen(host: str, port: int) -> socket.socket:
         raise FewsightError(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port.") from None
 
 
-def run_server(service: Service, policy: Policy, listener: socket.socket, log_requests: bool) -> None:
+def run_server(app: FastAPI, service: Service, listener: socket.socket, log_requests: bool) -> None:
     """Serve until SIGINT or SIGTERM. Then take no new request, finish those under way, and return."""
     config = uvicorn.Config(
-        build_app(service, policy),
+        app,
         log_level="warning",
         ws="none",
         server_header=False,

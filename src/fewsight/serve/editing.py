@@ -1,9 +1,4 @@
-"""Serving a ``.fewsight`` file, and making the changes that requests ask for.
-
-The class that a request means. It names one by its id or by its label, in a body or a query, never in a path.
-
-Planning to add embedded photos, and saying what becomes of each.
-"""
+"""Serving a ``.fewsight`` file, and making the changes that requests ask for."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,18 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
-from fastapi import APIRouter, Depends, Header, Request
+from fastapi import Depends, Header, Request
 from fastapi.concurrency import run_in_threadpool
 
 from fewsight.accel import reusing_memory
-from fewsight.classifier.classifier import Editor, empty_draft
+from fewsight.classifier.classifier import Classifier
 from fewsight.classifier.edits import AddEmbedded, Edit
-from fewsight.classifier.embedding import Intake
-from fewsight.classifier.file import check_destination
+from fewsight.classifier.embedding import EmbeddedPhotos
 from fewsight.classifier.header import ClassifierConfig
 from fewsight.classifier.history import Snapshot
 from fewsight.classifier.labels import Typed, find_class
-from fewsight.classifier.model import FittedModel
 from fewsight.classifier.presets import PRESETS
 from fewsight.classifier.training_data import TrainingData
 from fewsight.core.device import Runtime
@@ -32,12 +25,12 @@ from fewsight.core.progress import log
 from fewsight.data.images import ImageError
 from fewsight.serve.heap import Heap
 from fewsight.serve.schemas import PhotoStatus, State
-from fewsight.serve.service import Service
-from fewsight.serve.state import state_of
+from fewsight.serve.service import ServedModel, Service
+from fewsight.serve.state import readiness, state_of
 from fewsight.serve.uploads import Refusal
-from fewsight.serve.worker import ServedModel
 
 _KEYS_REMEMBERED = 1000
+_LONGEST_CLASS_NAME = 200
 _KEY_HELP = "Any text. The same key with the same method and URL is applied once, however often it is sent."
 
 
@@ -50,6 +43,8 @@ class EditPlan(NamedTuple):
 
 @dataclass(frozen=True)
 class Receipt:
+    """What a change has ``done``, or None if nothing, and what became of each photo."""
+
     done: str | None
     outcomes: Sequence[PhotoStatus] = ()
 
@@ -66,51 +61,37 @@ Key = Annotated[str | None, Depends(_request_key)]
 class EditingService(Service):
     editable = True
 
-    def __init__(self, editor: Editor, runtime: Runtime, read_only: bool) -> None:
-        assert editor.path is not None
-        super().__init__(editor.path, read_only)
-        self.editor, self.runtime, self.heap = editor, runtime, Heap()
+    def __init__(self, classifier: Classifier, runtime: Runtime, read_only: bool) -> None:
+        assert classifier.path is not None
+        super().__init__(classifier.path, read_only)
+        self.classifier, self.runtime, self.heap = classifier, runtime, Heap()
         self._receipts: dict[str, Receipt] = {}
 
     @classmethod
     def open(
-        cls, path: Path, backbones: Sequence[str], choices: ClassifierConfig, runtime: Runtime, read_only: bool
+        cls, path: Path, backbones: Sequence[str], config: ClassifierConfig, runtime: Runtime, read_only: bool
     ) -> Self:
         """The classifier in the file, or an empty one that its first change will write there."""
         if path.exists() or read_only:
-            editor = Editor.open(path, runtime, allow_drafts=True)
-            if tuple(backbones) != PRESETS["default"] or choices != ClassifierConfig():
+            classifier = Classifier.open(path, runtime, allow_drafts=True)
+            if tuple(backbones) != PRESETS["default"] or config != ClassifierConfig():
                 log.warning(f"{path} exists, so it keeps its own backbone and its own choice of thumbnails.")
         else:
-            check_destination(path)
-            editor = Editor(empty_draft(backbones, choices, runtime), path, allow_drafts=True)
+            classifier = Classifier.create(backbones, config, runtime, path)
             log.info(f"Starting an empty classifier, to be saved as {path}.")
-        return cls(editor, runtime, read_only)
+        return cls(classifier, runtime, read_only)
 
-    @property
-    def ready(self) -> bool:
-        return isinstance(self.editor.now.classifier, FittedModel)
+    def health(self) -> dict[str, bool]:
+        return readiness(self.classifier.now)
 
-    @property
-    def one_class(self) -> bool:
-        return self.editor.now.classifier.choices.one_class
-
-    def predictor(self) -> ServedModel:
-        fitted = self.editor.now.fitted
-        classify = partial(fitted.classify, rejection_rate=fitted.choices.rejection_rate)
-        return ServedModel(fitted.classes, fitted.calibrated, fitted.source.encoder.batch_size, classify)
+    def served_model(self) -> ServedModel:
+        classifier = self.classifier.detached()  # an edit must not change it in the middle of a batch
+        model, classify = classifier.model, partial(classifier.classify, cache=False)
+        return ServedModel(model.classes, model.calibrated, model.embedder.batch_size, classify)
 
     def state(self) -> State:
-        now = self.editor.now
-        return state_of(now, self.session, self.path, self.read_only, bool(self.heap.photos(now.classifier)))
-
-    def routers(self) -> list[APIRouter]:
-        from fewsight.serve.routes import classes, downloads, explaining, heap, photos
-
-        return [
-            classes.history_routes(self),
-            *(each.routes(self) for each in (explaining, classes, photos, heap, downloads)),
-        ]
+        now = self.classifier.now
+        return state_of(now, self.session, self.path, self.read_only, bool(self.heap.photos(now.data)))
 
     def work(self) -> None:
         with reusing_memory():
@@ -118,15 +99,15 @@ class EditingService(Service):
 
     async def refresh(self) -> None:
         """While the file cannot be read, or an edit is under way, the last good classifier goes on answering."""
-        if not self.worker.editing and self.editor.stale:
+        if not self.worker.editing and self.classifier.stale:
             try:
-                await self.worker.run_beside(self.editor.refresh)
+                await self.worker.run_beside(self.classifier.refresh)
             except FewsightError as error:
                 log.warning(f"Still serving the earlier classifier. {error}")
 
     async def latest(self) -> Snapshot:
         await self.refresh()
-        return self.editor.now
+        return self.classifier.now
 
     async def edit(self, key: str | None, plan: Callable[[Snapshot], EditPlan], continuing: int | None = None) -> State:
         return await self.change(key, partial(self.follow, plan, continuing))
@@ -142,14 +123,14 @@ class EditingService(Service):
 
     def follow(self, plan: Callable[[Snapshot], EditPlan], continuing: int | None = None) -> Receipt:
         """Plan and edit, within a job. The plan is made only now, so it sees every change that came before it."""
-        before, planned = self.editor.now, EditPlan([])
+        before, planned = self.classifier.now, EditPlan([])
 
         def edits(now: Snapshot) -> Sequence[Edit]:
             nonlocal before, planned
             before, planned = now, plan(now)
             return planned.edits
 
-        after = self.editor.edit_as_planned(edits, continuing)
+        after = self.classifier.edit(edits, continuing)
         return Receipt(None if after is before else after.history.done[-1].description, planned.outcomes)
 
     def _once(self, key: str, job: Callable[[], Receipt]) -> Receipt:
@@ -160,14 +141,12 @@ class EditingService(Service):
         return self._receipts[key]
 
 
-_LONGEST_CLASS_NAME = 200
-
-
 def existing_class(now: Snapshot, label: str | None, class_id: str | None) -> Any:
+    """The class that a request names, by its label or by its id."""
     if class_id is not None and label is None:
         return now.label_of(class_id)
     if class_id is None and label is not None:
-        return find_class(Typed(label), now.classifier.all_classes)
+        return find_class(Typed(label), now.data.all_classes)
     raise Refusal(422, "Name the class by either its label or its class_id.")
 
 
@@ -185,13 +164,13 @@ def new_label(name: str) -> Typed:
     return Typed(label)
 
 
-def placing(draft: TrainingData, names: Sequence[str], intake: Intake) -> EditPlan:
-    """A class whose files are all bad is not made. Two files of one photo are both kept, as in ``fit``."""
-    had, wanted = defaultdict(list), {(entry.id, entry.label) for entry in intake.gallery.entries}
-    for entry in draft.gallery.entries:
+def placing(data: TrainingData, names: Sequence[str], embedded: EmbeddedPhotos) -> EditPlan:
+    """The plan to add embedded photos. No class is made for unreadable files alone, and duplicates are kept."""
+    had, wanted = defaultdict(list), {(entry.id, entry.label) for entry in embedded.gallery.entries}
+    for entry in data.gallery.entries:
         had[entry.id].append(entry.label)
     outcomes = []
-    for name, read in zip(map(printable, names), intake.outcomes, strict=True):
+    for name, read in zip(map(printable, names), embedded.outcomes, strict=True):
         if isinstance(read, ImageError):
             outcomes.append(PhotoStatus(name=name, status="unreadable", error=printable(read.cause)))
             continue
@@ -202,4 +181,4 @@ def placing(draft: TrainingData, names: Sequence[str], intake: Intake) -> EditPl
         elif read.label in had[read.id]:
             outcome.status = "already"
         outcomes.append(outcome)
-    return EditPlan([AddEmbedded(intake)], outcomes)
+    return EditPlan([AddEmbedded(embedded)], outcomes)

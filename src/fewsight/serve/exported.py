@@ -5,9 +5,8 @@ from fastapi import APIRouter, Request
 from fewsight.classifier.export.exported import ExportedClassifier
 from fewsight.core.errors import printable
 from fewsight.serve.schemas import KnownClass, State
-from fewsight.serve.service import Service
+from fewsight.serve.service import ServedModel, Service
 from fewsight.serve.uploads import Refusal
-from fewsight.serve.worker import ServedModel
 
 
 class ExportedService(Service):
@@ -17,15 +16,10 @@ class ExportedService(Service):
         super().__init__(exported.path, read_only=True)
         self.exported = exported
 
-    @property
-    def ready(self) -> bool:
-        return True
+    def health(self) -> dict[str, bool]:
+        return {"ready": True, "one_class": self.exported.one_class}
 
-    @property
-    def one_class(self) -> bool:
-        return self.exported.one_class
-
-    def predictor(self) -> ServedModel:
+    def served_model(self) -> ServedModel:
         exported = self.exported
         return ServedModel(exported.classes, exported.calibrated, exported.batch_size, exported.outcomes)
 
@@ -35,23 +29,23 @@ class ExportedService(Service):
             revision=0,
             session=self.session,
             file_name=printable(self.path.name),
-            ready=True,
             read_only=True,
-            one_class=self.one_class,
+            **self.health(),
             classes=[KnownClass(label=str(label), id=str(number)) for number, label in classes],
         )
 
-    def routers(self) -> list[APIRouter]:
-        """The other routes are refused with the cause, where a bare 404 would suggest a misspelling."""
-        api, cause = APIRouter(include_in_schema=False), "This server is read-only: it has an ONNX file"
 
-        @api.post("/explain")
-        async def explain() -> None:
-            raise Refusal(409, f"{cause}, which cannot explain. Serve the .fewsight file for that.")
+def refusing_routes() -> APIRouter:
+    """The other routes are refused with the cause, where a bare 404 would suggest a misspelling."""
+    api, cause = APIRouter(include_in_schema=False), "This server is read-only: it has an ONNX file"
 
-        @api.api_route("/{route:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
-        async def other(request: Request) -> None:
-            status = 404 if request.method == "GET" else 403
-            raise Refusal(status, f"{cause}, and only POST /api/predict and GET /api/classifier.")
+    @api.post("/explain")
+    async def explain() -> None:
+        raise Refusal(409, f"{cause}, which cannot explain. Serve the .fewsight file for that.")
 
-        return [api]
+    @api.api_route("/{route:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
+    async def other(request: Request) -> None:
+        status = 404 if request.method == "GET" else 403
+        raise Refusal(status, f"{cause}, and only POST /api/predict and GET /api/classifier.")
+
+    return api

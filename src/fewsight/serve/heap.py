@@ -1,17 +1,14 @@
-"""Photos that wait for a label. Each is embedded once, and answered again whenever the classifier has changed."""
+"""The page's unlabelled photos. Each is embedded once, and answered again whenever the classifier has changed."""
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import torch
-
-from fewsight.classifier.embedding import take_in
 from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.history import Snapshot
 from fewsight.classifier.model import FittedModel
-from fewsight.classifier.multiclass.fitting import with_choices
-from fewsight.classifier.photos import SIGNATURE, SKETCH, Photo, SupportPhoto
+from fewsight.classifier.photos import Photo, SupportPhoto
 from fewsight.classifier.training_data import TrainingData
 from fewsight.core.errors import NotFound, printable
 from fewsight.data.images import ImageError
@@ -55,27 +52,26 @@ class Heap:
         self._guesses: dict[str, Guess] = {}
         self._guessed_at = -1
 
-    def photos(self, draft: TrainingData) -> Mapping[str, Gallery]:
+    def photos(self, data: TrainingData) -> Mapping[str, Gallery]:
         """A gallery of one for each id, in the order of arrival."""
-        return self._usable(draft).photos
+        return self._usable(data).photos
 
-    def files(self, draft: TrainingData) -> list[tuple[str, str]]:
+    def files(self, data: TrainingData) -> list[tuple[str, str]]:
         """Each file's name and id. Several files may be one photo."""
-        return [(name, digest) for (name, _), digest in self._usable(draft).files.items()]
+        return [(name, photo_id) for (name, _), photo_id in self._usable(data).files.items()]
 
-    def add(self, draft: TrainingData, uploads: Sequence[Photo]) -> list[PhotoStatus]:
-        contents, keys = self._usable(draft), list(map(_key_of, uploads))
+    def add(self, now: Snapshot, uploads: Sequence[Photo]) -> list[PhotoStatus]:
+        contents, keys = self._usable(now.data), list(map(_key_of, uploads))
         unseen = {key: upload for key, upload in zip(keys, uploads, strict=True) if key not in contents.files}
         if len(contents.files) + len(unseen) > MAX_FILES:
             raise _full(f"{MAX_FILES:,} files")
         # Nothing counts as known, or a large classifier's photos would be kept without their regions, and a
         # later undo could need those.
-        intake = take_in(
-            with_choices(draft.as_draft(), thumbnails=True), [*unseen.values()], [None] * len(unseen), Gallery(), True
-        )
-        photos, read = dict(contents.photos), dict(zip(unseen, intake.outcomes, strict=True))
-        for row, entry in enumerate(intake.gallery.entries):
-            photos.setdefault(entry.id, intake.gallery.select([row]))
+        options = {"skip_unreadable": True, "cache": False, "thumbnails": True, "turns": now.data.config.turns}
+        embedded = now.embedder.embed_gallery([*unseen.values()], [None] * len(unseen), Gallery(), **options)
+        photos, read = dict(contents.photos), dict(zip(unseen, embedded.outcomes, strict=True))
+        for row, entry in enumerate(embedded.gallery.entries):
+            photos.setdefault(entry.id, embedded.gallery.select([row]))
         if sum(map(_size, photos.values())) > MAX_BYTES:
             raise _full(f"{MAX_BYTES // 10**6} MB of embeddings")
         files = {**contents.files, **{key: own.id for key, own in read.items() if isinstance(own, SupportPhoto)}}
@@ -91,49 +87,46 @@ class Heap:
                 seen.add(files[key])
         return outcomes
 
-    def remove(self, draft: TrainingData, ids: Collection[str]) -> None:
-        contents = self._usable(draft)
+    def remove(self, data: TrainingData, ids: Collection[str]) -> None:
+        contents = self._usable(data)
         self._contents = replace(
             contents,
-            photos={digest: photo for digest, photo in contents.photos.items() if digest not in ids},
-            files={key: digest for key, digest in contents.files.items() if digest not in ids},
+            photos={photo_id: photo for photo_id, photo in contents.photos.items() if photo_id not in ids},
+            files={key: photo_id for key, photo_id in contents.files.items() if photo_id not in ids},
         )
-        self._guesses = {digest: guess for digest, guess in self._guesses.items() if digest not in ids}
+        self._guesses = {photo_id: guess for photo_id, guess in self._guesses.items() if photo_id not in ids}
 
-    def gallery(self, draft: TrainingData, ids: Iterable[str]) -> Gallery:
+    def gallery(self, data: TrainingData, ids: Iterable[str]) -> Gallery:
         """These photos as one gallery. Their labels are None."""
-        photos, chosen = self.photos(draft), []
-        for digest in ids:
-            if digest not in photos:
-                raise NotFound(f"The heap has no photo with the id {digest!r}. It may have been removed.")
-            chosen.append(photos[digest])
-        keys = chosen[0].tensors if chosen else ()
-        return Gallery(
-            [photo.entries[0] for photo in chosen],
-            {key: torch.cat([photo.tensors[key] for photo in chosen]) for key in keys},
-            {digest: jpeg for photo in chosen for digest, jpeg in photo.thumbnails.items()},
-        )
+        photos, chosen = self.photos(data), []
+        for photo_id in ids:
+            if photo_id not in photos:
+                raise NotFound(f"The heap has no photo with the id {photo_id!r}. It may have been removed.")
+            chosen.append(photos[photo_id])
+        return Gallery.of(chosen)
 
-    def guesses(self, fitted: FittedModel, revision: int, ids: Sequence[str]) -> Mapping[str, Guess]:
+    def guesses(self, model: FittedModel, revision: int, ids: Sequence[str]) -> Mapping[str, Guess]:
         """At least those for ``ids``. Each is worked out once for a ``revision`` of the classifier."""
         if revision != self._guessed_at:
             self._guesses, self._guessed_at = {}, revision
-        missing, classes = [digest for digest in ids if digest not in self._guesses], fitted.classes
+        missing, classes = [photo_id for photo_id in ids if photo_id not in self._guesses], model.classes
         for start in range(0, len(missing), _ANSWERED_AT_ONCE):
             some = missing[start : start + _ANSWERED_AT_ONCE]
-            tensors = self.gallery(fitted, some).tensors
-            queries = {key: value[:, fitted.view] for key, value in tensors.items() if key not in (SIGNATURE, SKETCH)}
-            for digest, answer in zip(some, fitted.answer(queries, fitted.choices.rejection_rate), strict=True):
+            answers = model.predict(self.gallery(model.data, some).queries(model.view))
+            for photo_id, answer in zip(some, answers, strict=True):
                 order = (-answer.probabilities).argsort(kind="stable")[:_TOP_CLASSES]
                 top = [(classes[number], float(answer.probabilities[number])) for number in order]
-                self._guesses[digest] = Guess(top, answer.unknown, answer.novelty)
+                self._guesses[photo_id] = Guess(top, answer.unknown, answer.novelty)
         return self._guesses
 
-    def _usable(self, draft: TrainingData) -> _Contents:
+    def _usable(self, data: TrainingData) -> _Contents:
         """The heap counts as empty for a classifier that would embed its photos otherwise."""
-        choices, rule, contents = draft.choices, draft.pixel_rule, self._contents
-        encoders = [source.encoder for source in draft.sources]
-        basis = (encoders, choices.head, choices.framings, choices.one_class, rule.version, rule.window)
+        settings, rule, contents = (
+            data.config.model_dump(exclude={"rejection_rate", "thumbnails"}),
+            data.pixel_rule,
+            self._contents,
+        )
+        basis = ([backbone.encoder for backbone in data.backbones], settings, rule.version, rule.window)
         return contents if contents.basis == basis else _Contents(basis)
 
 

@@ -1,7 +1,4 @@
-"""What a request must pass before its body is read: host, origin, token, size and room in the queue.
-
-One line on standard error for each request.
-"""
+"""What every request passes: the guard (host, origin, token, size and room in the queue) and the request log."""
 
 import asyncio
 import ipaddress
@@ -44,9 +41,9 @@ class Policy:
     token: str | None = None
     hosts: frozenset[str] = frozenset()
     loopback_only: bool = True
-    most_bytes: int = 32_000_000
-    most_archive_bytes: int = 32_000_000
-    most_requests: int = 64
+    max_bytes: int = 32_000_000
+    max_archive_bytes: int = 32_000_000
+    max_requests: int = 64
 
 
 def address_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -94,11 +91,11 @@ class Guard:
 
         headers = Headers(scope=scope)
         is_work = scope["method"] not in ("GET", "HEAD") or scope["path"].startswith(_SLOW_READS)
-        most = self.policy.most_archive_bytes if scope["path"] == "/api/archive" else self.policy.most_bytes
+        limit = self.policy.max_archive_bytes if scope["path"] == "/api/archive" else self.policy.max_bytes
         try:
             self._check_caller(headers, needs_token=is_work or scope["path"].startswith("/api"))
             if is_work:
-                self._check_room(headers, most)
+                self._check_room(headers, limit)
         except HTTPException as refusal:
             response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
             return await response(scope, receive, send_with_headers)
@@ -106,7 +103,7 @@ class Guard:
             return await self.app(scope, receive, send_with_headers)
         self.queued += 1
         try:
-            await self.app(scope, _whole_form(headers, _limited(receive, most)), send_with_headers)
+            await self.app(scope, _whole_form(headers, _limited(receive, limit)), send_with_headers)
         finally:
             self.queued -= 1
 
@@ -124,14 +121,14 @@ class Guard:
                 message = "The token is missing or wrong. Send it as 'Authorization: Bearer TOKEN'."
                 raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
-    def _check_room(self, headers: Headers, most_bytes: int) -> None:
-        if int(headers.get("content-length", 0)) > most_bytes:
-            raise _too_large(most_bytes)
-        if self.queued >= self.policy.most_requests:
+    def _check_room(self, headers: Headers, max_bytes: int) -> None:
+        if int(headers.get("content-length", 0)) > max_bytes:
+            raise _too_large(max_bytes)
+        if self.queued >= self.policy.max_requests:
             raise HTTPException(429, f"The queue is full, at {self.queued} requests. Try again.", {"Retry-After": "1"})
 
 
-def _limited(receive: Receive, most_bytes: int) -> Receive:
+def _limited(receive: Receive, max_bytes: int) -> Receive:
     """A chunked body states no length, so the bytes are counted as they come."""
     received = 0
 
@@ -142,15 +139,15 @@ def _limited(receive: Receive, most_bytes: int) -> Receive:
         except TimeoutError:
             raise HTTPException(408, f"The upload stalled for {_SECONDS_OF_SILENCE} seconds.") from None
         received += len(message.get("body", b""))
-        if received > most_bytes:
-            raise _too_large(most_bytes)
+        if received > max_bytes:
+            raise _too_large(max_bytes)
         return message
 
     return counted
 
 
-def _too_large(most_bytes: int) -> HTTPException:
-    limit = f"the limit is {most_bytes / 1e6:g} MB a request"
+def _too_large(max_bytes: int) -> HTTPException:
+    limit = f"the limit is {max_bytes / 1e6:g} MB a request"
     return HTTPException(413, f"The upload is too large: {limit}. The server's --max-upload-mb sets it.")
 
 

@@ -1,11 +1,4 @@
-"""The classifier as it is now, which is also the answer to every change.
-
-What the server says about itself, and about new photos.
-
-The heap: photos that wait for a label.
-
-The JSON bodies of requests.
-"""
+"""The API's JSON bodies and statuses. Each field's description and example appear in the reference at /docs."""
 
 from typing import Annotated, Any, Literal
 
@@ -15,6 +8,21 @@ ClassId = Annotated[str, Field(description="A class's id.", examples=["9c41d07be
 PhotoId = Annotated[str, Field(description="A digest of the photo's pixels.", examples=["5e0b7a1c9d34f862"])]
 Revision = Annotated[int, Field(description="Rises with each change while the server runs.", examples=[4])]
 Session = Annotated[str, Field(description="Differs after a restart, when revisions start at 0.", examples=["3fa9c2"])]
+NOVELTY = "The number behind `unknown`: higher is more novel."
+
+STATUSES = {
+    400: "The Host header is not this server's.",
+    401: "The token is missing or wrong.",
+    403: "The Origin is another site's, or the server is read-only and this is a change.",
+    404: "There is no such class or photo.",
+    408: "The upload stalled for 30 seconds.",
+    409: "The request does not suit the classifier as it is now, as when it is not ready or a name is taken.",
+    413: "There are too many bytes, files or pixels.",
+    422: "A file is empty, cut off or no image, or the request is malformed.",
+    429: "The queue is full. Try again after the seconds in Retry-After.",
+    507: "The classifier's file could not be written, so nothing changed.",
+}
+ANY_CALL, ANY_BODY, ANY_CHANGE = (400, 401, 403, 422), (408, 413, 429), (408, 413, 429, 507)
 
 
 class KnownPhoto(BaseModel):
@@ -111,9 +119,6 @@ class State(Version):
     outcomes: list[PhotoStatus] = Field(
         [], description="What became of each photo that this request brought, in order."
     )
-
-
-NOVELTY = "The number behind `unknown`: higher is stranger."
 
 
 class Health(BaseModel):
@@ -235,3 +240,10 @@ class HeapLabels(BaseModel):
 
 class PresetChoice(BaseModel):
     preset: str = Field(description="`fast`, `default` or `best`.")
+
+
+def responses(*statuses: int, gives: str | None = None) -> dict[int | str, dict[str, Any]]:
+    """A route's errors for the OpenAPI schema, and the media type that it ``gives`` if that is not JSON."""
+    described: dict[int | str, dict[str, Any]] = {200: {"content": {gives: {}}}} if gives else {}
+    described.update({status: {"model": Problem, "description": STATUSES[status]} for status in statuses})
+    return described

@@ -2,17 +2,14 @@
 
 from collections import defaultdict
 from importlib.util import find_spec
-from math import isfinite
 from pathlib import Path
 from typing import Any
 
 from fewsight.classifier.findings import ClassResult
 from fewsight.classifier.gallery import Gallery
 from fewsight.classifier.history import Snapshot
-from fewsight.classifier.model import FittedModel
 from fewsight.classifier.photos import SupportPhoto
 from fewsight.classifier.presets import PRESETS, TEXT_BACKBONE
-from fewsight.classifier.similarity import lookalikes
 from fewsight.core.errors import printable
 from fewsight.serve.schemas import Confusion, Duplicates, KnownClass, KnownPhoto, PlacedPhoto, Preset, State, Suspect
 
@@ -29,58 +26,61 @@ _PRESETS = [
 
 
 def state_of(now: Snapshot, session: str, path: Path, read_only: bool, has_heap: bool) -> State:
-    draft, history = now.classifier, now.history
-    backbones = [source.name for source in draft.sources]
+    data, history = now.data, now.history
+    backbones = [backbone.name for backbone in data.backbones]
     return State(
         revision=now.revision,
         session=session,
         file_name=printable(path.name),
-        ready=isinstance(draft, FittedModel),
+        **readiness(now),
         read_only=read_only,
-        one_class=draft.choices.one_class,
         classes=_classes(now),
         backbones=list(map(printable, backbones)),
         preset=next((name for name, own in PRESETS.items() if list(own) == backbones), None),
         presets=_PRESETS,
-        can_choose_preset=not (read_only or has_heap or draft.gallery.entries or draft.unlabelled.entries),
-        reads_text=draft.text_reader is not None,
-        can_export=isinstance(draft, FittedModel) and all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))),
+        can_choose_preset=not (read_only or has_heap or data.gallery.entries or data.unlabelled.entries),
+        reads_text=data.text_reader is not None,
+        can_export=now.model is not None and all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))),
         undo=printable(history.done[-1].description) if history.done else None,
         redo=printable(history.undone[-1].description) if history.undone else None,
-        **_findings(now) if isinstance(draft, FittedModel) else {},
+        **_findings(now) if now.model else {},
     )
 
 
+def readiness(now: Snapshot) -> dict[str, bool]:
+    return {"ready": now.model is not None, "one_class": now.data.config.one_class}
+
+
 def _classes(now: Snapshot) -> list[KnownClass]:
-    draft, photos = now.classifier, defaultdict(list)
-    for entry in draft.gallery.entries:
-        photos[entry.label].append(_shown(entry, draft.gallery))
-    results = {result.label: result for result in draft.findings.classes} if isinstance(draft, FittedModel) else {}
+    data, photos = now.data, defaultdict(list)
+    for entry in data.gallery.entries:
+        photos[entry.label].append(_shown(entry, data.gallery))
+    results = {result.label: result for result in now.model.findings.classes} if now.model else {}
 
     def known(label: Any) -> KnownClass:
         result = results.get(label) or ClassResult(label=label, photos=0, tested=0, right=0)
         return KnownClass(
             label=str(label),
             id=now.class_ids[label],
-            description=draft.descriptions.get(label),
+            description=data.descriptions.get(label),
             tested=result.tested,
             right=result.right,
             accuracy=100 * result.right / result.tested if result.tested else None,
             photos=photos[label],
         )
 
-    return list(map(known, draft.all_classes))
+    return list(map(known, data.all_classes))
 
 
 def _findings(now: Snapshot) -> dict[str, Any]:
-    """The findings of a file of version 1 may not say which photo they mean, and are then left out."""
-    fitted, ids = now.fitted, now.class_ids
-    gallery, findings, by_id = fitted.gallery, fitted.findings, defaultdict(list)
+    """A finding that does not identify its photo is left out."""
+    model, ids = now.fitted, now.class_ids
+    gallery, findings, by_id = model.data.gallery, model.findings, defaultdict(list)
     for entry in gallery.entries:
         by_id[entry.id].append(entry)
 
-    def duplicates(digests: list[str]) -> Duplicates:
-        entries = [entry for digest in dict.fromkeys(digests) for entry in by_id[digest]]
+    def duplicates(photo_ids: list[str]) -> Duplicates:
+        entries = [entry for photo_id in dict.fromkeys(photo_ids) for entry in by_id[photo_id]]
         photos = [PlacedPhoto(**dict(_shown(entry, gallery)), class_id=ids[entry.label]) for entry in entries]
         return Duplicates(photos=photos, contradiction=len({entry.label for entry in entries}) > 1)
 
@@ -100,20 +100,19 @@ def _findings(now: Snapshot) -> dict[str, Any]:
             class_id=ids[pair.label],
             taken_for=ids[pair.taken_for],
             count=pair.count,
-            photos=[_shown(by_id[digest][0], gallery) for digest in pair.ids],
-            lookalikes=[_shown(entry, gallery) for entry in lookalikes(gallery, pair.ids, pair.taken_for)],
+            photos=[_shown(by_id[photo_id][0], gallery) for photo_id in pair.ids],
+            lookalikes=[_shown(entry, gallery) for entry in gallery.lookalikes(pair.ids, pair.taken_for)],
         )
         for pair in findings.confusions[:_MAX_CONFUSIONS]
     ]
-    threshold = fitted.threshold(fitted.choices.rejection_rate)
     return {
         "accuracy": findings.accuracy,
         "interval": findings.interval,
-        "threshold": threshold if isfinite(threshold) else None,
+        "threshold": model.finite_threshold,
         "untested": list(map(str, findings.untested)),
         "fixed_camera": list(map(str, findings.fixed_camera)),
         "suspects": suspects,
-        "duplicates": [duplicates(digests) for digests in findings.duplicate_ids if digests],
+        "duplicates": [duplicates(photo_ids) for photo_ids in findings.duplicate_ids if photo_ids],
         "confusions": confusions,
     }
 

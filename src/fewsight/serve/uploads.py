@@ -1,9 +1,4 @@
-"""An error that knows its HTTP status.
-
-The files that a request brings, as photos.
-
-The labelled photos in an uploaded zip or tar file.
-"""
+"""The files that a request brings, as photos."""
 
 import os
 import shutil
@@ -18,18 +13,22 @@ from fastapi import File, UploadFile
 from fewsight.classifier.photos import Photo, labelled_photos
 from fewsight.core.errors import FewsightError, printable
 from fewsight.data.archives import ARCHIVE_NAME, unpacking
-
-
-class Refusal(FewsightError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
+from fewsight.data.label_files import ChosenColumns
 
 MAX_FILES = 64
+MAX_ARCHIVE_FILES = 5000
+MAX_ARCHIVE_BYTES = 10**9
 _LONGEST_FILE_NAME = 255
 
 Files = Annotated[list[UploadFile], File(description=f"Images, at most {MAX_FILES}.")]
+
+
+class Refusal(FewsightError):
+    """An error with its HTTP status."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def name_of(file: UploadFile) -> str:
@@ -40,10 +39,6 @@ async def photos_of(files: list[UploadFile]) -> list[Photo]:
     if len(files) > MAX_FILES:
         raise Refusal(413, f"There are {len(files)} files, over the limit of {MAX_FILES} a request.")
     return [Photo(name_of(file), await file.read()) for file in files]
-
-
-MAX_ARCHIVE_FILES = 5000
-MAX_ARCHIVE_BYTES = 10**9
 
 
 @contextmanager
@@ -57,7 +52,7 @@ def archived_photos(name: str, content: BinaryIO, known: Iterable[Any]) -> Itera
             shutil.copyfileobj(content, copy)
         try:
             with unpacking(archive, MAX_ARCHIVE_FILES, MAX_ARCHIVE_BYTES):
-                yield labelled_photos(archive, known=known)
+                yield labelled_photos(archive, ChosenColumns(), known)
         except FewsightError as error:
             error.args = (str(error).replace(os.fspath(archive), name),)
             raise

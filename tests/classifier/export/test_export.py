@@ -19,7 +19,7 @@ from fewsight.classifier.export.graph import WholeClassifier, resize, trace
 from fewsight.classifier.export.quantising import choose_rounding, to_int8
 from fewsight.classifier.export.samples import compare
 from fewsight.classifier.file import read_classifier
-from fewsight.classifier.photos import FRAMINGS, input_crops
+from fewsight.classifier.photos import FRAMINGS, input_crop
 from fewsight.core.device import Runtime
 from fewsight.core.recipe import Preprocessing
 from fewsight.methods import HEADS
@@ -40,9 +40,7 @@ LABELS = ["007", "NA", "größe", *(f"class {number}" for number in range(7))]  
 def test_resizing_is_pillows(width, height, framing, interpolation):
     # Mid-range values: where a cubic overshoots, the result depends on the order of Pillow's two passes.
     pixels = np.random.default_rng(0).integers(64, 192, size=(height, width, 3), dtype=np.uint8)
-    expected = input_crops(
-        Image.fromarray(pixels), Preprocessing(image_size=24, interpolation=interpolation), [framing]
-    )
+    expected = input_crop(Image.fromarray(pixels), Preprocessing(image_size=24, interpolation=interpolation), framing)
     difference = np.abs(resize(torch.from_numpy(pixels)[None], FRAMINGS[framing], 24, interpolation).numpy() - expected)
     assert difference.max() <= 2 and difference.mean() < 0.3
 
@@ -53,7 +51,7 @@ def transformer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("transformer")
     save_network(folder)
     fit(f"{folder}:48px", "auto").save(folder / "a.fewsight")
-    fitted = read_classifier(folder / "a.fewsight", Runtime.choose("cpu", "float32"))
+    _, fitted = read_classifier(folder / "a.fewsight", Runtime.choose("cpu", "float32"))
     return folder / "a.fewsight", trace(WholeClassifier(fitted))
 
 

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from fewsight.classifier.findings import Band, findings_without_photos
-from fewsight.classifier.sorting.cutoff import lowest_probability, reasons_for_doubt
+from fewsight.classifier.copies import photo_findings
+from fewsight.classifier.findings import Band
+from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.multiclass.cutoff import cautions, min_probability
 
 HEAP = np.linspace(0.3, 1, 701)
 
@@ -12,7 +14,7 @@ def held_out(*bands):
     tested, right = sum(band[1] for band in bands), sum(band[2] for band in bands)
     reliability = tuple(Band(probability=p, tested=n, right=r) for p, n, r in bands)
     changes = {"tested": tested, "accuracy": 100 * right / tested, "reliability": reliability}
-    return findings_without_photos([]).model_copy(update=changes)
+    return photo_findings(Gallery(), None).model_copy(update=changes)
 
 
 def calibrated(times):
@@ -21,30 +23,30 @@ def calibrated(times):
 
 @pytest.mark.parametrize(("target", "threshold"), [(0.95, 0.909), (0.85, 0.723), (0.6, 0.5), (0, 0.3)])
 def test_with_much_held_out_the_sorted_photos_mean_probability_is_just_over_the_target(target, threshold):
-    assert lowest_probability(HEAP, calibrated(10_000), target) == pytest.approx(threshold, abs=0.005)
+    assert min_probability(HEAP, calibrated(10_000), target) == pytest.approx(threshold, abs=0.005)
 
 
 def test_the_margin_grows_as_less_is_held_out():
-    thresholds = [lowest_probability(HEAP, calibrated(times), 0.95) for times in (1000, 10, 1)]
+    thresholds = [min_probability(HEAP, calibrated(times), 0.95) for times in (1000, 10, 1)]
     assert 0.9 < thresholds[0] < thresholds[1] < thresholds[2] < 1
 
 
 def test_probabilities_that_proved_too_high_are_trusted_less():
-    proved, overstated = (lowest_probability(HEAP, held_out((0.9, 200, right)), 0.95) for right in (180, 150))
+    proved, overstated = (min_probability(HEAP, held_out((0.9, 200, right)), 0.95) for right in (180, 150))
     assert overstated > proved + 0.02
 
 
 def test_a_weak_classifiers_few_sure_answers_are_not_believed():
-    assert lowest_probability(HEAP, held_out((0.45, 27, 12), (0.9, 3, 3)), 0.95) is None
+    assert min_probability(HEAP, held_out((0.45, 27, 12), (0.9, 3, 3)), 0.95) is None
 
 
 def test_photos_with_one_probability_are_sorted_all_or_none():
-    assert lowest_probability(np.array([0.99] + [0.93] * 50), calibrated(1000), 0.95) == 0.99
-    assert lowest_probability(np.array([]), calibrated(1000), 0.95) is None
+    assert min_probability(np.array([0.99] + [0.93] * 50), calibrated(1000), 0.95) == 0.99
+    assert min_probability(np.array([]), calibrated(1000), 0.95) is None
 
 
 def test_too_few_held_out_photos_are_said_to_promise_nothing():
-    (reason,) = reasons_for_doubt(held_out((0.99, 58, 58)), 0.95)
+    (reason,) = cautions(held_out((0.99, 58, 58)), 0.95)
     assert "only 58 photos" in reason and "59" in reason
-    assert list(reasons_for_doubt(held_out((0.99, 59, 59)), 0.95)) == []
-    assert "uncalibrated" in next(reasons_for_doubt(findings_without_photos(["a", "b"]), 0.95))
+    assert list(cautions(held_out((0.99, 59, 59)), 0.95)) == []
+    assert "uncalibrated" in next(cautions(photo_findings(Gallery(), None, ["a", "b"]), 0.95))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fewsight import FewShotClassifier, FewsightError
-from fewsight.classifier.sorting.placing import folder_names
+from fewsight.classifier.placing import folder_names
 from tests.helpers.commands import command
 from tests.helpers.images import pattern
 

@@ -1,7 +1,4 @@
-"""Putting a coarse map over a photo.
-
-What an explanation holds.
-"""
+"""What an explanation holds, and drawing its maps over the photo."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple

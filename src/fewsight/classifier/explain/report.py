@@ -1,7 +1,4 @@
-"""Explanations as a folder: one page, each photo's heat map as images, and the numbers as JSON.
-
-Where to draw a photo, the labelled photos beside it, and the lines between their matched regions.
-"""
+"""Explanations as a folder: one page, each photo's heat map as images, and the numbers as JSON."""
 
 import io
 import re
@@ -14,6 +11,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from fewsight.classifier.explain.explanation import Box, Explanation, Match, Support, overlay
+from fewsight.classifier.model import FittedModel
 from fewsight.core.files import write_bytes, write_json
 from fewsight.core.html import data_uri, render, write_page
 from fewsight.data.images import ImageError, downscaled
@@ -23,9 +21,7 @@ PAGE = "index.html"
 _LARGE, _SMALL = 640, 300
 
 
-def write_explanations(
-    out: Path, outcomes: Iterable[Explanation | ImageError], calibrated: bool, one_class: bool = False
-) -> None:
+def write_explanations(out: Path, outcomes: Iterable[Explanation | ImageError], model: FittedModel) -> None:
     """Outcomes are dropped as they come, so memory holds only their parts of the page."""
     sections: list[Markup | ImageError] = []
     records: list[dict[str, Any]] = []
@@ -34,10 +30,16 @@ def write_explanations(
             sections.append(outcome)
             records.append({"name": str(outcome.name), "error": outcome.cause})
         else:
-            sections.append(_section(outcome))
+            sections.append(_section(outcome, f"{model.templates}explanation.html"))
             records.append(outcome.as_dict() | _write_images(out, number, outcome))
     write_json(out / "explanations.json", records)
-    write_page(out / PAGE, "explanations.html", sections=sections, calibrated=calibrated, one_class=one_class)
+    write_page(
+        out / PAGE,
+        "explanations.html",
+        sections=sections,
+        legend=model.heat_map_legend,
+        uncalibrated=model.has_probabilities and not model.calibrated,
+    )
 
 
 def _write_images(out: Path, number: int, explanation: Explanation) -> dict[str, str]:
@@ -52,14 +54,14 @@ def _write_images(out: Path, number: int, explanation: Explanation) -> dict[str,
     return {key: name for key, (name, _) in files.items()}
 
 
-def _section(explanation: Explanation) -> Markup:
+def _section(explanation: Explanation, template: str) -> Markup:
     large, small = (downscaled(explanation.picture, side) for side in (_LARGE, _SMALL))
     maps = [
         (title, data_uri(overlay(small if place else large, heat), "jpeg"))
         for place, (title, heat) in enumerate(explanation.maps.items())
     ]
     values = {"photo": data_uri(large, "jpeg"), "maps": maps, "drawing": lay_out_matches(explanation)}
-    return Markup(render("explanation.html", e=explanation, **values))
+    return Markup(render(template, e=explanation, **values))
 
 
 _WIDTH, _HEIGHT, _PHOTO_WIDTH, _GAP, _SUPPORT_SIDE = 900, 420, 440, 14, 200

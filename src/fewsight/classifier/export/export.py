@@ -12,8 +12,6 @@ from fewsight.classifier.export.exported import is_exported, open_session
 from fewsight.classifier.export.graph import Graph, WholeClassifier, trace
 from fewsight.classifier.export.samples import Int8Report, compare, given_samples, own_samples, trial_batches
 from fewsight.classifier.model import FittedModel
-from fewsight.classifier.multiclass.ensemble import ensemble_members
-from fewsight.classifier.multiclass.head import HeadMember
 from fewsight.classifier.photos import Photo
 from fewsight.classifier.presets import MAX_LOSS
 from fewsight.core.device import Runtime
@@ -26,16 +24,16 @@ _MAX_BYTES = 2**31 - 2**26  # ONNX's limit for one file, less room for the graph
 _BORDERLINE = 0.02  # as a share of the threshold; so near it, rounding may flip the flag
 
 
-def export_onnx(fitted: FittedModel, path: Path, novelty: bool = False) -> float:
+def export_onnx(model: FittedModel, path: Path, novelty: bool = False) -> float:
     """Write the file, and give the largest difference in a probability that its check found."""
-    _prepare(fitted, path)
-    graph, difference = _checked_graph(fitted, novelty)
+    _prepare(model, path)
+    graph, difference = _checked_graph(model, novelty)
     write_bytes(path, graph.content(novelty))
     return difference
 
 
 def export_int8(
-    fitted: FittedModel,
+    model: FittedModel,
     path: Path,
     novelty: bool = False,
     photos: Sequence[Photo] | None = None,
@@ -45,11 +43,11 @@ def export_int8(
 
     It is calibrated and compared on ``photos``, or else on the classifier's thumbnails.
     """
-    _prepare(fitted, path)
+    _prepare(model, path)
     from fewsight.classifier.export.quantising import quantise
 
-    samples = own_samples(fitted) if photos is None else given_samples(fitted, photos)
-    graph, _ = _checked_graph(fitted, novelty)
+    samples = own_samples(model) if photos is None else given_samples(model, photos)
+    graph, _ = _checked_graph(model, novelty)
     small = replace(
         graph,
         model=quantise(graph.model, graph.features, samples.calibration),
@@ -66,79 +64,77 @@ def export_int8(
     return report
 
 
-def _prepare(fitted: FittedModel, path: Path) -> None:
+def _prepare(model: FittedModel, path: Path) -> None:
     require_extra("onnx", "Exporting", "onnx", "onnxscript", "onnxruntime")
     if path.is_dir() or (path.exists() and not is_exported(path) and path.stat().st_size):
         raise FewsightError(f"{path}: this exists and is not an .onnx file, so it is left alone.")
     require_writable(path)
     if not is_exported(path):
         log.warning(f"{path}: `fewsight predict` and `fewsight serve` know an exported file by the ending .onnx.")
-    if fitted.pixel_rule.window:
+    if model.data.pixel_rule.window:
         log.warning(
             "This classifier was fitted on images of more than 8 bits, and the ONNX file takes 8. `fewsight predict` "
             "and `fewsight serve` convert them. Your own program must follow the rule in the metadata 'pixel_rule'."
         )
 
 
-def _checked_graph(fitted: FittedModel, novelty: bool) -> tuple[Graph, float]:
-    with _on_the_cpu(fitted) as plain:
-        whole = WholeClassifier(plain, mapped=novelty)
+def _checked_graph(model: FittedModel, novelty: bool) -> tuple[Graph, float]:
+    with _on_the_cpu(model):
+        whole = WholeClassifier(model, mapped=novelty)
         _require_exportable(whole)
         log.info("Tracing the classifier. This can take a minute.")
         try:
             graph = trace(whole)
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
-            raise _refusal(plain, f"it uses an operation that cannot be traced ({cause})") from error
+            raise _refusal(model, f"it uses an operation that cannot be traced ({cause})") from error
         return graph, _check(whole, graph.content())
 
 
 @contextmanager
-def _on_the_cpu(fitted: FittedModel) -> Iterator[FittedModel]:
-    """The classifier in float32, as the file will be."""
-    sources, runtimes = fitted.sources, [source.encoder.runtime for source in fitted.sources]
-    for source in sources:
-        source.encoder.run_on(Runtime.choose("cpu", "float32"))
+def _on_the_cpu(model: FittedModel) -> Iterator[None]:
+    """Run the model's networks in float32 on the CPU, as the file will."""
+    networks = [(backbone.encoder.run_on, backbone.encoder.runtime) for backbone in model.embedder.backbones]
+    networks += [(network.run_on, network.encoder.runtime) for network in model.heads]
     try:
-        yield replace(
-            fitted, experts=[e for e in ensemble_members(fitted.choices.head, sources) if e.name in fitted.weights]
-        )
+        for run_on, _ in networks:
+            run_on(Runtime.choose("cpu", "float32"))
+        yield
     finally:
-        for source, runtime in zip(sources, runtimes, strict=True):
-            (source.trained or source.encoder).run_on(runtime)
+        for run_on, runtime in networks:
+            run_on(runtime)
 
 
 def _require_exportable(whole: WholeClassifier) -> None:
-    fitted = whole.fitted
-    if any(isinstance(expert, HeadMember) and expert.head.traits.transductive for expert in fitted.experts):
-        raise _refusal(fitted, "it is transductive, so a photo's answer would depend on the others in its batch")
-    states = [tensor for expert in fitted.consulted for tensor in fitted.states[expert.name].values()]
-    tensors = {*whole.parameters(), *states, *(fitted.detector.tensors() if fitted.detector else [])}
+    model = whole.model
+    if any(network.head.traits.transductive for network in model.heads):
+        raise _refusal(model, "it is transductive, so a photo's answer would depend on the others in its batch")
+    tensors = {*whole.parameters(), *model.tensors()}
     if (size := sum(tensor.nbytes for tensor in tensors)) > _MAX_BYTES:
-        raise _refusal(fitted, f"it takes {size / 2**30:.1f} GiB, and one ONNX file holds under 2")
+        raise _refusal(model, f"it takes {size / 2**30:.1f} GiB, and one ONNX file holds under 2")
 
 
 @torch.no_grad()
 def _check(whole: WholeClassifier, content: bytes) -> float:
-    fitted, largest = whole.fitted, 0.0
-    batches = list(trial_batches(fitted))
+    model, largest = whole.model, 0.0
+    batches = list(trial_batches(model))
     try:
         session = open_session(content)
         outputs = [session.run(None, {"image": np.array(batch)}) for batch in batches]
     except Exception as error:  # onnxruntime's errors have no common base
-        raise _refusal(fitted, f"onnxruntime cannot run it ({str(error)[:300]})") from error
+        raise _refusal(model, f"onnxruntime cannot run it ({str(error)[:300]})") from error
     for batch, (probabilities, unknown) in zip(batches, outputs, strict=True):
-        queries = fitted.embed([fitted.squares(picture, [fitted.framing]) for picture in batch])
-        answers = fitted.answer(queries, fitted.choices.rejection_rate)
+        answers = model.predict(model.embed_pictures(batch))
         difference = float(np.abs(probabilities - [answer.probabilities for answer in answers]).max())
         if not difference <= TOLERANCE:
-            raise _refusal(fitted, f"its probabilities would differ by {difference:.3f}, over the limit of {TOLERANCE}")
+            raise _refusal(model, f"its probabilities would differ by {difference:.3f}, over the limit of {TOLERANCE}")
         clear = [abs(answer.novelty - whole.threshold) > _BORDERLINE * whole.threshold for answer in answers]
         if (unknown != [answer.unknown for answer in answers])[clear].any():
-            raise _refusal(fitted, "it would flag other photos as unknown")
+            raise _refusal(model, "it would flag other photos as unknown")
         largest = max(largest, difference)
     return largest
 
 
-def _refusal(fitted: FittedModel, reason: str) -> FewsightError:
-    return FewsightError(f"The head '{fitted.choices.head}' on {fitted.source.name} cannot be exported: {reason}.")
+def _refusal(model: FittedModel, reason: str) -> FewsightError:
+    head, backbone = model.data.config.head, model.data.backbones[0].name
+    return FewsightError(f"The head '{head}' on {backbone} cannot be exported: {reason}.")

@@ -1,9 +1,4 @@
-"""What an exported file says of itself.
-
-Starting onnxruntime.
-
-Classifying with an exported ONNX file. Nothing here imports torch.
-"""
+"""Classifying with an exported ONNX file. Nothing here imports torch."""
 
 import json
 import math
@@ -21,14 +16,17 @@ from fewsight.classifier.labels import StoredLabel
 from fewsight.classifier.photos import ImageLike, Photo, as_photos
 from fewsight.classifier.prediction import Prediction
 from fewsight.core.errors import FewsightError, require_extra
+from fewsight.core.migrations import migrate_onnx_metadata
 from fewsight.core.progress import track
 from fewsight.core.settings import Settings
 from fewsight.data.images import ImageError, all_readable
-from fewsight.data.pixel_rule import FIRST_RULE, PixelRule
+from fewsight.data.pixel_rule import PixelRule
+
+_LONGEST_SIDE = 2048  # the graph resizes in float32, so a larger photo is shrunk first, to bound the memory
 
 
 class Metadata(Settings):
-    """Each field is one key of the file's metadata, as JSON. The defaults are for files of the first release.
+    """Each field is one key of the file's metadata, as JSON.
 
     ``image_size`` is the side of the largest backbone's input, from which a JPEG's scale of decoding follows.
     ``threshold`` is the novelty above which a photo is unknown; None if no photo ever is.
@@ -39,11 +37,11 @@ class Metadata(Settings):
     other_backbones: tuple[str, ...] = ()
     rejection_rate: float
     calibrated: bool
-    pixel_rule: PixelRule = FIRST_RULE
-    image_size: int = 224
-    one_class: bool = False
+    pixel_rule: PixelRule
+    image_size: int
+    one_class: bool
     threshold: float | None = None
-    precision: str = "float32"
+    precision: str
 
 
 def threads() -> int:
@@ -70,9 +68,6 @@ def open_session(model: Path | bytes) -> Any:
 def _has_vnni() -> bool:
     extensions: Any = np.show_config(mode="dicts")["SIMD Extensions"]
     return not {"AVX512_CLX", "AVX512_ICL"}.isdisjoint(extensions.get("found", []))
-
-
-_LONGEST_SIDE = 2048  # the graph resizes in float32, so a larger photo is shrunk first, to bound the memory
 
 
 def is_exported(path: Path) -> bool:
@@ -105,6 +100,7 @@ class ExportedClassifier:
         self.path, self._session, self._metadata = path, session, metadata
         self.classes, self.calibrated = metadata.classes, metadata.calibrated
         self.one_class, self.rejection_rate = metadata.one_class, metadata.rejection_rate
+        self.has_probabilities = not metadata.one_class
         self.has_novelty = any(output.name == "novelty" for output in session.get_outputs())
 
     @classmethod
@@ -125,7 +121,7 @@ class ExportedClassifier:
         try:
             stored = session.get_modelmeta().custom_metadata_map
             known = {key: json.loads(stored[key]) for key in Metadata.model_fields if key in stored}
-            return cls(path, session, Metadata(**known))
+            return cls(path, session, Metadata(**migrate_onnx_metadata(known)))
         except ValueError as error:
             raise FewsightError(
                 f"{path}: this ONNX file is not from `fewsight export`, or its metadata is damaged."
@@ -178,8 +174,8 @@ class ExportedClassifier:
             raise FewsightError(f"{self.path}: onnxruntime cannot run it ({_cause(error)}).") from error
         if row.shape != (len(self.classes),) or not np.isfinite(row).all():
             raise FewsightError(f"{self.path}: the file is damaged: it does not give one probability for each class.")
-        strangeness = float(novelty[0]) if novelty else math.nan
-        return Prediction(self.classes[row.argmax()], float(row.max()), bool(unknown), row.astype(float), strangeness)
+        value = float(novelty[0]) if novelty else math.nan
+        return Prediction(self.classes[row.argmax()], float(row.max()), bool(unknown), row.astype(float), value)
 
 
 def _cause(error: Exception) -> str:

@@ -1,9 +1,4 @@
-"""Tracing a fitted classifier, from pixels to probabilities.
-
-Pillow's resampling as two matrix products, for a graph whose input has any size.
-
-ONNX's own Resize differs from Pillow's by enough to move the probabilities, and from one runtime to another.
-"""
+"""Tracing a fitted classifier into an ONNX graph, from a photo's pixels to its probabilities."""
 
 import json
 import logging
@@ -12,17 +7,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from fewsight.classifier.export.exported import Metadata
+from fewsight.classifier.gallery import Embeddings
 from fewsight.classifier.labels import to_json
 from fewsight.classifier.model import FittedModel
-from fewsight.classifier.multiclass.ensemble import embed_features
-from fewsight.classifier.multiclass.head import HeadMember
 from fewsight.classifier.photos import FRAMINGS
 from fewsight.core.version import __version__
 
@@ -37,42 +31,47 @@ _DESCRIPTION = "image: uint8 [batch, height, width, 3], upright RGB. The metadat
 class WholeClassifier(nn.Module):
     """uint8 [B, H, W, 3] -> probabilities [B, N], unknown [B], novelty [B] and each backbone's pooled vector.
 
-    With ``mapped``, a one-class classifier also gives each patch's novelty [B, h, w], before the pooled vectors.
+    With ``mapped``, the model's ``novelty_maps`` come before the pooled vectors.
     """
 
-    def __init__(self, fitted: FittedModel, mapped: bool = False) -> None:
+    def __init__(self, model: FittedModel, mapped: bool = False) -> None:
         super().__init__()
-        self.fitted, self.mapped = fitted, mapped and fitted.choices.one_class
-        self.outputs = ["probabilities", "unknown", "novelty", *(["novelty_map"] if self.mapped else [])]
-        self.encoders = nn.ModuleList(source.encoder for source in fitted.sources)
-        self.heads = nn.ModuleList(expert.head for expert in fitted.experts if isinstance(expert, HeadMember))
-        # These are computed on first use, which must come before the trace.
-        self.experts, self.zero_shot = fitted.readers(fitted.consulted), fitted.zero_shot
-        self.threshold = min(_NEVER, fitted.threshold(fitted.choices.rejection_rate))
+        self.model, self.mapped, self.embedder = model, mapped, replace(model.embedder, extractors=model.extractors)
+        self.encoders = nn.ModuleList(backbone.encoder for backbone in self.embedder.backbones)
+        self.heads = nn.ModuleList(network.head for network in model.heads)
+        self.threshold = min(_NEVER, model.threshold)
+        # A trial also computes what the model computes at first use, which must happen before the trace.
+        with torch.no_grad():
+            self.outputs = list(self._outputs(torch.zeros(1, 8, 8, 3, dtype=torch.uint8)))
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        fitted, features = self.fitted, []
-        for source, (framing,) in zip(fitted.sources, fitted.framings_by_backbone([fitted.framing]), strict=True):
-            size, interpolation = source.encoder.preprocessing.image_size, source.encoder.preprocessing.interpolation
-            features.append(source.encoder(resize(image, FRAMINGS[framing], size, interpolation)))
-        queries = embed_features(self.experts, features)
-        logits = fitted.logits(queries)
-        novelty = fitted.novelty(queries, logits)
-        maps = [fitted.novelty_map(queries)] if self.mapped else []
-        return logits.softmax(1), novelty > self.threshold, novelty, *maps, *(own.pooled for own in features)
+        return tuple(self._outputs(image).values())
+
+    def _outputs(self, image: Tensor) -> dict[str, Tensor]:
+        queries, pooled = Embeddings(), {}
+        for number, framing, _ in self.embedder.views(self.model.framing):
+            encoder = self.embedder.backbones[number].encoder
+            size, interpolation = encoder.preprocessing.image_size, encoder.preprocessing.interpolation
+            features = encoder(resize(image, FRAMINGS[framing], size, interpolation))
+            queries |= self.embedder.extract(number, features)
+            pooled[f"pooled_{number}"] = features.pooled
+        logits, novelty = self.model.score(queries)
+        answers = {"probabilities": logits.softmax(1), "unknown": novelty > self.threshold, "novelty": novelty}
+        return answers | (self.model.novelty_maps(queries) if self.mapped else {}) | pooled
 
     def metadata(self) -> Metadata:
-        fitted = self.fitted
+        model, (first, *others) = self.model, (backbone.name for backbone in self.embedder.backbones)
         return Metadata(
-            classes=[to_json(label) for label in fitted.classes],
-            backbone=fitted.source.name,
-            other_backbones=tuple(source.name for source in fitted.sources[1:]),
-            rejection_rate=fitted.choices.rejection_rate,
-            calibrated=fitted.calibrated,
-            pixel_rule=fitted.pixel_rule,
-            image_size=max(source.encoder.preprocessing.image_size for source in fitted.sources),
-            one_class=fitted.choices.one_class,
-            threshold=self.threshold if self.threshold < _NEVER else None,
+            classes=[to_json(label) for label in model.classes],
+            backbone=first,
+            other_backbones=tuple(others),
+            rejection_rate=model.data.config.rejection_rate,
+            calibrated=model.calibrated,
+            pixel_rule=model.data.pixel_rule,
+            image_size=self.embedder.image_size,
+            one_class=not model.has_probabilities,
+            threshold=model.finite_threshold,
+            precision="float32",
         )
 
 
@@ -95,14 +94,13 @@ class Graph:
 
 
 def trace(whole: WholeClassifier) -> Graph:
-    features = [f"pooled_{number}" for number in range(len(whole.encoders))]
     example = torch.zeros(3, 37, 53, 3, dtype=torch.uint8)  # sizes that the network does not use for anything else
     with torch.no_grad(), _quietly():
         program = torch.onnx.export(
             whole.eval(),
             (example,),
             input_names=["image"],
-            output_names=[*whole.outputs, *features],
+            output_names=whole.outputs,
             custom_translation_table={torch.ops.aten.gelu.default: _gelu},
             dynamic_shapes={"image": {0: "batch", 1: "height", 2: "width"}},
             opset_version=_OPSET,
@@ -115,7 +113,7 @@ def trace(whole: WholeClassifier) -> Graph:
     graph: Any = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
-    return Graph(model, features, whole.metadata())
+    return Graph(model, whole.outputs[-len(whole.encoders) :], whole.metadata())
 
 
 def _gelu(x: Any, approximate: str = "none") -> Any:

@@ -1,15 +1,14 @@
-"""Choosing how a linear layer rounds its inputs and weights to 8 bits.
-
-A transformer's activations have a few channels, and a few tokens, that are tens of times the rest. One step size
-for them all moves DINOv2's features by about 15%. So each token gets its own step when the file runs, and part of
-each channel's range moves into the weights beforehand, as in SmoothQuant (Xiao et al., 2023).
-
-T tokens, K input channels, N output channels.
-
-Rewriting a traced classifier in 8 bits, with ONNX's standard operators.
+"""Rewriting a traced classifier in 8 bits, with ONNX's standard operators.
 
 The backbones' linear layers multiply integers. Other large constants are only stored small, and the runtime widens
-them when it loads the file. onnxruntime's own quantiser has no step for each token, which ``rounding.py`` needs.
+them when it loads the file.
+
+A transformer's activations have a few channels, and a few tokens, that are tens of times the rest. One step size
+for them all moves DINOv2's features by about 15%. So each token gets its own step when the file runs, which
+onnxruntime's own quantiser cannot do, and part of each channel's range moves into the weights beforehand, as in
+SmoothQuant (Xiao et al., 2023).
+
+Shapes are written with T tokens, K input channels and N output channels.
 """
 
 from collections import defaultdict
@@ -26,6 +25,10 @@ from fewsight.core.progress import track
 _MIGRATIONS = (0.25, 0.5, 0.75)  # SmoothQuant's α
 _ZERO_POINTS = (128, 64, 32, 16)  # what follows a GELU is seldom negative, and gains a bit from a low one
 TINY = 1e-12
+_FLOAT = TensorProto.FLOAT
+_TOKENS_A_PHOTO = 32
+_MIN_CHANNELS = 16
+_MIN_IN_BACKBONE, _MIN_IN_HEAD = 2**12, 2**14  # values of a constant that is worth storing small
 
 
 class Rounding(NamedTuple):
@@ -63,12 +66,6 @@ def to_int8(values: np.ndarray, axis: int | tuple[int, ...]) -> tuple[np.ndarray
 
 def _steps(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
     return np.maximum(np.abs(values).max(axis, keepdims=True) / 127, TINY)
-
-
-_FLOAT = TensorProto.FLOAT
-_TOKENS_A_PHOTO = 32
-_MIN_CHANNELS = 16
-_MIN_IN_BACKBONE, _MIN_IN_HEAD = 2**12, 2**14  # values of a constant that is worth storing small
 
 
 def quantise(model: ModelProto, features: Sequence[str], pictures: Sequence[np.ndarray]) -> ModelProto:

@@ -1,7 +1,4 @@
-"""The pictures that an exported file is calibrated and checked on.
-
-What a classifier loses and gains in 8 bits.
-"""
+"""The pictures that an exported file is calibrated and checked on, and how its 8-bit version compares on them."""
 
 import io
 import time
@@ -25,6 +22,8 @@ _TRIALS = ((1, 301, 187), (2, 24, 40), (5, 240, 320))  # batch, height, width
 _MAX_CALIBRATED, _MAX_COMPARED = 24, 200
 _MAX_COPIES, _MIN_COPIES = 100, 32
 _LONGEST_SIDE = 640
+_CLOCK_TICK = 1e-3  # a coarse clock may show no time at all for a tiny network
+_BORDERLINE = 0.1  # as a share of the threshold; a flag so near it could have gone either way
 
 
 class Samples(NamedTuple):
@@ -34,9 +33,9 @@ class Samples(NamedTuple):
     comparison: list[np.ndarray]
 
 
-def trial_batches(fitted: FittedModel) -> Iterator[list[Image.Image]]:
+def trial_batches(model: FittedModel) -> Iterator[list[Image.Image]]:
     """Labelled photos, as far as the file keeps them, at several sizes; and noise, which should be unknown."""
-    gallery, random = fitted.gallery, np.random.default_rng(0)
+    gallery, random = model.data.gallery, np.random.default_rng(0)
 
     def picture(row: int) -> Image.Image:
         thumbnail = gallery.thumbnails.get(gallery.entries[row].id)
@@ -52,9 +51,9 @@ def trial_batches(fitted: FittedModel) -> Iterator[list[Image.Image]]:
         yield pictures
 
 
-def own_samples(fitted: FittedModel) -> Samples:
+def own_samples(model: FittedModel) -> Samples:
     """The classifier knows its own photos too well to change its mind on them, so altered copies are compared."""
-    pictures = [_opened(each) for each in _spread(list(fitted.gallery.thumbnails.values()), _MAX_COPIES)]
+    pictures = [_opened(each) for each in _spread(list(model.data.gallery.thumbnails.values()), _MAX_COPIES)]
     if not pictures:
         raise FewsightError("This classifier keeps no thumbnails to calibrate on. Name some photos with --photos.")
     random = np.random.default_rng(0)
@@ -62,12 +61,12 @@ def own_samples(fitted: FittedModel) -> Samples:
     return Samples(list(map(np.asarray, _spread(pictures, _MAX_CALIBRATED))), list(map(np.asarray, copies)))
 
 
-def given_samples(fitted: FittedModel, photos: Sequence[Photo]) -> Samples:
+def given_samples(model: FittedModel, photos: Sequence[Photo]) -> Samples:
     """An unreadable photo is passed over."""
     pictures = []
     for photo in _spread(photos, _MAX_COMPARED):
         try:
-            pictures.append(np.asarray(downscaled(fitted.picture(photo), _LONGEST_SIDE)))
+            pictures.append(np.asarray(downscaled(model.embedder.picture(photo), _LONGEST_SIDE)))
         except ImageError as error:
             log.warning(printable(f"Skipped {error}"))
     if not pictures:
@@ -75,9 +74,9 @@ def given_samples(fitted: FittedModel, photos: Sequence[Photo]) -> Samples:
     return Samples(_spread(pictures, _MAX_CALIBRATED), pictures)
 
 
-def _spread(items: Sequence[Item], most: int) -> list[Item]:
+def _spread(items: Sequence[Item], limit: int) -> list[Item]:
     """Evenly spaced ones, since neighbours are often of one class."""
-    count = min(most, len(items))
+    count = min(limit, len(items))
     return [items[number * len(items) // count] for number in range(count)]
 
 
@@ -89,10 +88,6 @@ def _altered(picture: Image.Image, random: np.random.Generator) -> Image.Image:
     """Mirrored, and cut by up to a fifth at each edge."""
     left, top, right, bottom = (random.uniform(0, 0.2, 4) * np.tile(picture.size, 2)).astype(int).tolist()
     return ImageOps.mirror(ImageOps.crop(picture, (left, top, right, bottom)))
-
-
-_CLOCK_TICK = 1e-3  # a coarse clock may show no time at all for a tiny network
-_BORDERLINE = 0.1  # as a share of the threshold; a flag so near it could have gone either way
 
 
 @dataclass(frozen=True)

@@ -1,134 +1,110 @@
-"""The kinds of evidence that a classifier weighs, and which of them each ``--head`` uses.
+"""Fitting and scoring all of the ensemble's members together."""
 
-Fitting and asking all of a classifier's experts.
-"""
-
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from fewsight.classifier.legacy import is_adapted
-from fewsight.classifier.multiclass.head import HeadMember
-from fewsight.classifier.multiclass.members import (
-    POOLED,
-    Branches,
-    Extremes,
-    Layout,
-    Member,
-    Pooled,
-    Probe,
-    Regions,
-    Texture,
-    of_backbone,
-)
-from fewsight.classifier.multiclass.text import Names
-from fewsight.classifier.turns import harmless_turns, has_turns, turn, turned, with_turns
-from fewsight.core.errors import FewsightError, UsageError, suggest
-from fewsight.core.features import Features
-from fewsight.core.recipe import Part
-from fewsight.methods import HEADS, State
+from fewsight.classifier.embedding import MAX_TURNED_PHOTOS, TURNS
+from fewsight.classifier.gallery import POOLED, Embeddings, Gallery, turned
+from fewsight.classifier.multiclass.members import Member
+from fewsight.core.progress import log
+from fewsight.methods import State
 from fewsight.methods.ops.vectors import unit
-from fewsight.models.loading import LoadedBackbone
-from fewsight.models.network import needs_names
+
+_MIN_RECOGNISED_SHARE = 0.8  # of all turned copies, for a turn to count as harmless
+_SELF_TRAINING_ROUNDS = 6
+_LABELLED_SHARE = 0.4  # of a self-trained score; it protects a class that the unlabelled photos lack
+_MIN_SHARPNESS = 15  # the weight of a cosine in soft assignments; with less, the class means run together
 
 
-def ensemble_members(head: str, sources: Sequence[LoadedBackbone]) -> list[Member]:
-    if head == "auto":
-        return _panel(sources)
-    if head == "probe":
-        return [Probe(alone=True).on(number) for number in range(len(sources))]
-    if head not in HEADS and head not in HEADS.complete():
-        advice = "If it is your own, load it with --plugin."
-        raise UsageError(f"There is no head '{head}'. {suggest(head, ['auto', 'probe', *HEADS])} {advice}")
-    if len(sources) > 1:
-        raise UsageError(f"The head '{head}' takes one backbone. For several, use the head 'auto' or 'probe'.")
-    model = sources[0].with_head(head)
-    model.run_on(sources[0].encoder.runtime)
-    return [HeadMember(model)]
+@dataclass(frozen=True)
+class Ensemble:
+    """Fitted members. ``states`` and ``weights`` are by member name."""
+
+    members: list[Member]
+    states: dict[str, State]
+    weights: dict[str, float]
+
+    @cached_property
+    def active(self) -> list[Member]:
+        """The members that affect the answer: by their weight, or through the shortlist of a later member."""
+        return [member for member in self.members if self.weights[member.name] or member.weight]
+
+    def logits(self, queries: Embeddings, classes: int) -> Tensor:
+        """``queries`` [Q, *F] -> [Q, N]."""
+        if not self.members:
+            return torch.zeros(queries[POOLED].shape[0], classes)
+        weights = torch.tensor([self.weights[member.name] for member in self.active])
+        return score_members(self.active, self.states, queries, classes) @ weights
+
+    def self_trained(self, shots: Tensor, unlabelled: Gallery, view: int) -> Self:
+        """After soft k-means on the ``unlabelled`` photos, anchored to the classes' labelled ``shots`` [N].
+
+        No class is assumed to have any share of the unlabelled photos.
+        """
+        photos, queries = unlabelled.tensors, unlabelled.queries(view)
+        weights = {member: self.weights[member.name] for member in self.members if member.reads in photos}
+        learners = [member for member, weight in weights.items() if member.learns_from_unlabelled and weight]
+        sharpened = torch.tensor(list(weights.values())) * max(1, _MIN_SHARPNESS / sum(weights[m] for m in learners))
+        states = self.states
+        for kept in [0.0] * (_SELF_TRAINING_ROUNDS - 1) + [_LABELLED_SHARE]:
+            shares = (score_members(list(weights), states, queries, len(shots)) @ sharpened).softmax(1)
+            adapted = {m.name: m.adapt(self.states[m.name], shots, photos[m.reads], shares, kept) for m in learners}
+            states = self.states | adapted
+        return replace(self, states=states)
 
 
-def reads_names(head: str) -> bool:
-    """Whether this ``--head`` learns from the classes' names and descriptions, on a backbone that reads text."""
-    return head == "auto" or (head != "probe" and head in HEADS and needs_names(Part(name=head)))
-
-
-def text_reader(sources: Sequence[LoadedBackbone]) -> int | None:
-    """The number of the first backbone that can read text."""
-    return next((number for number, source in enumerate(sources) if source.text_scale is not None), None)
-
-
-def _panel(sources: Sequence[LoadedBackbone]) -> list[Member]:
-    frozen, experts = sum(not is_adapted(source) for source in sources), list[Member]()
-    for number, source in enumerate(sources):
-        own: list[Member] = [Probe(), Pooled(), Texture(), Layout()]
-        if number == 0 or is_adapted(source):
-            own[2:2] = [Branches(source.encoder.shape), Extremes()]
-        for expert in own:
-            expert.weight /= frozen**0.5  # backbones often agree, so two are not twice the evidence
-            expert.weight_if_agreeing /= frozen**0.5
-            expert.stand_in = expert.name if is_adapted(source) else None
-            experts.append(expert.on(number))
-    paired = {expert.stand_in for expert in experts}
-    for expert in experts:
-        if expert.prior_std and (expert.stand_in or expert.name in paired):  # the two share the prior of one
-            expert.weight, expert.prior_std = expert.weight / 2, expert.prior_std / 2**0.5
-            expert.weight_if_agreeing /= 2
-    experts.append(Regions())  # matched only for the classes that those before it put first
-    reader = text_reader(sources)
-    return experts if reader is None else [*experts, Names(reader)]
-
-
-Embeddings = dict[str, Tensor]
-
-
-def embed(sources: Sequence[LoadedBackbone], experts: list[Member], squares: Sequence[Tensor]) -> Embeddings:
-    """Each backbone's uint8 [B, S, S, 3] -> what the experts read [B, *F], on the CPU in half precision."""
-    features = [source.encoder(own) for source, own in zip(sources, squares, strict=True)]
-    halves = {key: value.half() for key, value in embed_features(experts, features).items()}
-    if not all(value.isfinite().all() for value in halves.values()):
-        raise FewsightError("The backbone gives values that are NaN or too large for half precision.")
-    return halves
-
-
-def embed_turns(sources: Sequence[LoadedBackbone], experts: list[Member], squares: Sequence[Tensor]) -> Embeddings:
-    """The same for each photo's mirrored and turned copies [B, T, *F], as far as the experts learn from them."""
-    learners = [expert for expert in experts if expert.learns_from_turns]
-    each = [embed(sources, learners, batch) for batch in zip(*(turn(own).unbind(1) for own in squares), strict=True)]
-    return {turned(key): torch.stack([embedded[key] for embedded in each], dim=1) for key in each[0]}
-
-
-def embed_features(experts: list[Member], features: Sequence[Features]) -> Embeddings:
-    """Each backbone's features -> what the experts read [B, *F], on the CPU in full precision."""
-    embeddings = {of_backbone(POOLED, number): own.pooled for number, own in enumerate(features)}
-    embeddings |= {expert.reads: expert.embed(features[expert.backbone]) for expert in experts}
-    return {key: value.cpu() for key, value in embeddings.items()}
-
-
-def joint_vector(embeddings: Embeddings, backbones: int) -> Tensor:
-    """All backbones' pooled vectors [..., C] side by side, each counting the same, as one unit vector."""
-    return unit(torch.cat([unit(embeddings[of_backbone(POOLED, n)].float()) for n in range(backbones)], dim=-1))
-
-
-def fit_members(experts: list[Member], photos: Embeddings, labels: Tensor, rows: Tensor, view: int) -> dict[str, State]:
-    """Each expert's state from the photos [n, V, *F] at ``rows``, for queries in framing number ``view``."""
+def fit_members(members: list[Member], photos: Embeddings, labels: Tensor, rows: Tensor, view: int) -> dict[str, State]:
+    """Each member's state from the photos [n, V, *F] at ``rows``, for queries in framing number ``view``."""
     classes = int(labels.max()) + 1
-    harmless = harmless_turns(photos, labels, rows)[labels[rows]] if has_turns(photos) else None
+    harmless = harmless_turns(photos, labels, rows)[labels[rows]] if _has_turns(photos) else None
 
-    def support(expert: Member) -> Tensor:
-        upright = photos[expert.reads][rows].roll(-view, 1)
-        if harmless is None or not expert.learns_from_turns:
+    def support(member: Member) -> Tensor:
+        upright = photos[member.reads][rows].roll(-view, 1)
+        if harmless is None or not member.learns_from_turns:
             return upright
-        return with_turns(upright, photos[turned(expert.reads)][rows], harmless)
+        # Where a turn is not harmless the upright photo stands in, so that every photo counts the same.
+        copies = torch.where(harmless[..., None], photos[turned(member.reads)][rows], upright[:, :1])
+        return torch.cat([upright, copies[:, harmless.any(0)]], dim=1)
 
-    return {expert.name: expert.fit(support(expert), labels[rows], classes) for expert in experts}
+    return {member.name: member.fit(support(member), labels[rows], classes) for member in members}
 
 
-def score_members(experts: list[Member], states: dict[str, State], queries: Embeddings, classes: int) -> Tensor:
-    """Scores [Q, N, experts] for queries [Q, *F]."""
+def score_members(members: list[Member], states: dict[str, State], queries: Embeddings, classes: int) -> Tensor:
+    """Scores [Q, N, members] for queries [Q, *F], with zero mean over the classes."""
     lead, scores = torch.zeros(queries[POOLED].shape[0], classes), []
-    for expert in experts:
-        scores.append(expert.score(states[expert.name], queries[expert.reads].float(), lead))
-        lead = lead + expert.weight * scores[-1]
+    for member in members:
+        scores.append(member.score(states[member.name], queries[member.reads].float(), lead))
+        lead = lead + member.weight * scores[-1]
     stacked = torch.stack(scores, dim=-1)
     return stacked - stacked.mean(1, keepdim=True)
+
+
+def harmless_turns(photos: Embeddings, labels: Tensor, rows: Tensor) -> Tensor:
+    """Whether each class may learn from each flip or rotation [N, T], judged by the ``photos`` at ``rows``.
+
+    A turned copy is recognised if the nearest upright photo, which may be its original, is of its own class. A turn
+    is refused for a class most of whose copies are not, as with a left and a right arrow. If that happens to many
+    copies it is refused for all, since the direction in which they move would be discounted for every class.
+    """
+    upright, labels = unit(photos[POOLED][rows, 0].float()), labels[rows]
+    centre = upright.mean(0)
+    cosines = (unit(photos[turned(POOLED)][rows].float()) - centre) @ unit(upright - centre).T  # [n, T, n]
+    recognised = (labels[cosines.argmax(2)] == labels[:, None]).float()
+    counts = torch.bincount(labels)[:, None]
+    by_class = recognised.new_zeros(len(counts), len(TURNS)).index_add_(0, labels, recognised) / counts
+    return (by_class > 0.5) & (recognised.mean(0) >= _MIN_RECOGNISED_SHARE)
+
+
+def log_turns(gallery: Gallery) -> None:
+    if _has_turns(gallery.tensors):
+        harmless = harmless_turns(gallery.tensors, gallery.labels, torch.arange(len(gallery.labels)))
+        counts = (f"{name} {count:,}" for name, count in zip(TURNS, harmless.sum(0).tolist(), strict=True))
+        log.info(f"Classes that learn from each turn, of {len(harmless):,}: {', '.join(counts)}.")
+
+
+def _has_turns(photos: Embeddings) -> bool:
+    return turned(POOLED) in photos and len(photos[POOLED]) <= MAX_TURNED_PHOTOS

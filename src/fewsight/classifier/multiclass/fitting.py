@@ -1,186 +1,183 @@
-"""From labelled photos to a fitted classifier, at first and after every change."""
+"""Fitting a multi-class classifier: in full, or incrementally after a small change to a large one.
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+Cross-validation fits every member many times to choose a framing, a few weights and a threshold, which a few photos
+among thousands hardly move. An incremental fit keeps those, and tests only the new photos.
+"""
+
 from dataclasses import replace
-from typing import Any, TypeVar
 
 import torch
-from threadpoolctl import threadpool_limits
+from torch import Tensor
 
-from fewsight.classifier.amending import amend
-from fewsight.classifier.copies import group_copies, link_copies, links_by_class, with_sketches
-from fewsight.classifier.findings import findings_without_photos
-from fewsight.classifier.gallery import Gallery
-from fewsight.classifier.model import FittedModel
+from fewsight.classifier.copies import Copies, find_copies, photo_findings
+from fewsight.classifier.findings import with_earlier_results
+from fewsight.classifier.gallery import POOLED, Gallery
 from fewsight.classifier.multiclass.calibration import (
-    Weighting,
+    MIN_TO_CHOOSE_FRAMING,
     choose_weights,
     out_of_fold_probabilities,
     sharpening,
     weights_without_holdout,
 )
-from fewsight.classifier.multiclass.cross_validation import build_findings, hold_out
-from fewsight.classifier.multiclass.ensemble import Member, ensemble_members, fit_members
+from fewsight.classifier.multiclass.cross_validation import HeldOut, assign_folds, hold_out, with_held_out
+from fewsight.classifier.multiclass.data import MultiClassData
+from fewsight.classifier.multiclass.ensemble import Ensemble, fit_members, log_turns, score_members
 from fewsight.classifier.multiclass.head import HeadMember
-from fewsight.classifier.multiclass.members import POOLED
+from fewsight.classifier.multiclass.members import Member
+from fewsight.classifier.multiclass.model import MultiClassModel, known_photos
+from fewsight.classifier.multiclass.novelty import (
+    calibrate_class_fit,
+    familiarity,
+    held_out_familiarity,
+    novelty_scorer,
+    with_classes_moved,
+)
 from fewsight.classifier.multiclass.text import Names, text_vectors_for
-from fewsight.classifier.self_training import self_train
-from fewsight.classifier.similarity import duplicate_groups, held_out_familiarity
-from fewsight.classifier.training_data import TrainingData
-from fewsight.classifier.turns import report_turns
-from fewsight.core.errors import FewsightError, some
-from fewsight.methods import ClassTexts
+from fewsight.classifier.thresholds import lower_threshold
+from fewsight.methods import ClassTexts, State
 from fewsight.methods.ops.vectors import unit
 
-AnyDraft = TypeVar("AnyDraft", bound=TrainingData)
-
-MAX_CLASSES = 10_000
-MAX_PHOTOS = 100_000
-MAX_WITH_ONE_CLASS = 1000  # photos, whose patches take 0.4 MB each
+MAX_ALWAYS_IN_FULL = 1000  # photos
+MAX_INCREMENTAL_SHARE = 0.02  # of the photos, in all the changes since the last full fit
+_OUTLIER_RATE = 0.05  # unlabelled photos that are less familiar than this share of labelled ones are not learnt from
 
 
-def check_labels(labels: Sequence[Hashable], described: Collection[Hashable] = ()) -> None:
-    """The limits of a classifier, which can be checked before any photo is opened."""
-    classes = {*labels, *described}
-    if len(classes) < 2:
-        have = f"only one, {next(iter(classes))!r}" if classes else "none"
-        raise FewsightError(
-            f"A classifier needs at least 2 classes, and {'there is' if described else 'these photos give'} {have}."
+def fit_multiclass(data: MultiClassData, previous: MultiClassModel | None = None) -> MultiClassModel:
+    """Fit on photos that are already embedded. The ``previous`` model, from before an edit, saves work."""
+    data = replace(data, gallery=data.gallery.in_order())
+    if data.text_reader is not None:
+        reader, needed = data.backbones[data.text_reader], bool(data.descriptions) or data.config.head != "auto"
+        data = replace(data, text_vectors=text_vectors_for(reader, data.prompts.values(), data.text_vectors, needed))
+    if not data.gallery.entries:
+        return MultiClassModel(
+            data=data,
+            framing=data.config.framings[0],
+            findings=photo_findings(data.gallery, None, data.described_only),
+            copy_links=None,
+            ensemble=Ensemble([], {}, {}),
+            scorer=None,
         )
-    check_size(len(classes), len(labels))
+    members = _usable_members(data)
+    return (previous and _fit_incrementally(data, members, previous)) or _fit_in_full(data, members, previous)
 
 
-def check_draft(draft: TrainingData) -> None:
-    if not draft.choices.one_class:
-        check_labels([entry.label for entry in draft.gallery.entries], draft.descriptions)
-    elif not draft.can_be_fitted:
-        raise FewsightError("Inspection needs at least 2 different good photos, and 16 is a good start.")
+def settled_framing(framing: str, tested: int) -> str | None:
+    """The framing that later fits keep, if so many ``tested`` photos were enough to choose it."""
+    return framing if tested >= MIN_TO_CHOOSE_FRAMING else None
 
 
-def check_one_class(labels: Iterable[Hashable], photos: int) -> None:
-    """The limits of a one-class classifier. ``photos`` counts the negatives too."""
-    if len(classes := dict.fromkeys(labels)) > 1:
-        raise FewsightError(
-            f"A one-class classifier takes good photos only, and these are {len(classes):,} classes: "
-            f"{some(map(str, classes))}. Photos of defects can be given as negatives."
-        )
-    if photos > MAX_WITH_ONE_CLASS:
-        raise FewsightError(f"There are {photos:,} photos, over the limit of {MAX_WITH_ONE_CLASS:,} for one class.")
-
-
-def check_size(classes: int, photos: int) -> None:
-    for count, most, noun in ((classes, MAX_CLASSES, "classes"), (photos, MAX_PHOTOS, "photos")):
-        if count > most:
-            raise FewsightError(f"There are {count:,} {noun}, over the limit of {most:,}.")
-
-
-def refit(edited: TrainingData, previous: TrainingData) -> TrainingData:
-    """The classifier for ``edited``, or a draft while it has too few classes or photos.
-
-    The fit of ``previous`` is kept if its photos are still grouped as they were, whatever the classes are now called,
-    unless their names are evidence.
-    """
-    if not edited.can_be_fitted:
-        return edited
-    same_evidence = (edited.prompts, edited.unlabelled.entries) == (previous.prompts, previous.unlabelled.entries)
-    same_evidence &= edited.negatives.entries == previous.negatives.entries
-    if isinstance(previous, FittedModel) and same_evidence and (names := _renaming(previous.gallery, edited.gallery)):
-        names |= {label: label for label in edited.described_only}
-        return replace(previous, **vars(edited), findings=previous.findings.renamed(names))
-    return fit_model(edited, previous)
-
-
-def _renaming(old: Gallery, new: Gallery) -> dict[Any, Any] | None:
-    """Each class's new label; None if the galleries differ in more than that."""
-    if [(entry.id, entry.name) for entry in old.entries] != [(entry.id, entry.name) for entry in new.entries]:
-        return None
-    pairs = {(first.label, second.label) for first, second in zip(old.entries, new.entries, strict=True)}
-    one_to_one = len(pairs) == len(old.classes) == len(new.classes)
-    return dict(pairs) if one_to_one and old.tensors.keys() <= new.tensors.keys() else None
-
-
-def with_choices(classifier: AnyDraft, rejection_rate: float | None = None, thumbnails: bool | None = None) -> AnyDraft:
-    """Change what needs no new fit; None leaves a choice as it is. Turning thumbnails off drops all of them."""
-    asked = {"rejection_rate": rejection_rate, "thumbnails": thumbnails}
-    choices = classifier.choices.model_copy(update={name: value for name, value in asked.items() if value is not None})
-    gallery = classifier.gallery if choices.thumbnails else replace(classifier.gallery, thumbnails={})
-    return replace(classifier, choices=choices, gallery=gallery)
-
-
-@torch.no_grad()
-def fit_model(draft: TrainingData, previous: TrainingData | None = None) -> FittedModel:
-    """A classifier for photos that are already embedded."""
-    draft = replace(draft, gallery=with_sketches(draft.gallery).in_order())
-    if draft.text_reader is not None:
-        reader, needed = draft.sources[draft.text_reader], bool(draft.descriptions) or draft.choices.head != "auto"
-        draft = replace(
-            draft, text_vectors=text_vectors_for(reader, draft.prompts.values(), draft.text_vectors, needed)
-        )
-    if not draft.gallery.entries:
-        return _without_photos(draft)
-    gallery, experts = draft.gallery, _useful_experts(draft)
-    labels, classes = gallery.labels, len(gallery.classes)
-    # NumPy's and SciPy's threads spin after each small product, and take the cores from torch's.
-    with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
-        if isinstance(previous, FittedModel) and (amended := amend(draft, experts, previous)):
-            return amended
-        known_links = {}
-        if isinstance(previous, FittedModel) and previous.copy_links is not None:
-            known_links = links_by_class(previous.gallery, previous.copy_links)
-        duplicates = duplicate_groups(gallery)
-        links = link_copies(gallery, duplicates, known_links)
-        copies = group_copies(gallery, links)
-        held = hold_out(experts, gallery, copies) if experts else None
-        if held:
-            view, weights = choose_weights(experts, held.scores, held.labels)
-            weights = weights * sharpening(held, torch.bincount(labels[copies.distinct]))
-            probabilities = out_of_fold_probabilities(experts, held)
-        else:
-            view, weights = weights_without_holdout(experts, gallery.tensors)
-            probabilities = torch.empty(0, classes)
-        states = fit_members(experts, gallery.tensors, labels, torch.arange(len(labels)), view)
-        unknown = draft.known_photos(view, states).calibrate(copies)
-    report_turns(gallery)
-    vectors, distinct = unit(gallery.tensors[POOLED][:, view].float()), copies.distinct.nonzero()[:, 0]
-    familiarities = held_out_familiarity(vectors, distinct, torch.stack([duplicates, copies.groups]))
-    if experts and draft.unlabelled.entries:
-        states = self_train(experts, states, Weighting(view, weights), gallery, familiarities, draft.unlabelled)
-    return FittedModel(
-        **vars(draft),
-        experts=experts,
-        states=states,
-        weights={expert.name: weight for expert, weight in zip(experts, weights.tolist(), strict=True)},
-        framing=draft.choices.framings[view],
-        familiarities=familiarities,
-        copy_links=links,
-        findings=build_findings(gallery, duplicates, copies, held, probabilities, draft.described_only),
-        unknown=unknown,
-    )
-
-
-def _useful_experts(draft: TrainingData) -> list[Member]:
+def _usable_members(data: MultiClassData) -> list[Member]:
     """There are none while fewer than two classes have photos."""
-    gallery, classes = draft.gallery, draft.gallery.classes
-    experts = []
-    for expert in ensemble_members(draft.choices.head, draft.sources) if len(classes) > 1 else []:
-        if isinstance(expert, HeadMember) and draft.text_reader is not None:
-            expert.texts = ClassTexts(draft.vectors_of(classes), draft.source.text_scale or 1)
-        if not isinstance(expert, Names):
-            if expert.reads in gallery.tensors and expert.worth_fitting(len(gallery.entries), len(classes)):
-                experts.append(expert)
-        elif draft.text_vectors:
-            experts.append(expert.weighed(draft.vectors_of(classes), gallery.tensors[expert.reads], gallery.labels))
-    return experts
+    gallery, classes, members = data.gallery, data.gallery.classes, list[Member]()
+    for member in data.members if len(classes) > 1 else []:
+        if isinstance(member, HeadMember) and data.text_reader is not None:
+            member.texts = ClassTexts(data.vectors_of(classes), data.backbones[0].text_scale or 1)
+        if not isinstance(member, Names):
+            if member.reads in gallery.tensors and member.worth_fitting(len(gallery.entries), len(classes)):
+                members.append(member)
+        elif data.text_vectors:
+            members.append(member.with_texts(data.vectors_of(classes), gallery.tensors[member.reads], gallery.labels))
+    return members
 
 
-def _without_photos(draft: TrainingData) -> FittedModel:
-    return FittedModel(
-        **vars(draft),
-        experts=[],
-        states={},
-        weights={},
-        framing=draft.choices.framings[0],
-        familiarities=torch.empty(0),
-        copy_links=None,
-        findings=findings_without_photos(draft.described_only),
+def _fit_in_full(data: MultiClassData, members: list[Member], previous: MultiClassModel | None) -> MultiClassModel:
+    gallery, labels, framings = data.gallery, data.gallery.labels, data.config.framings
+    copies = find_copies(gallery, (previous.data.gallery, previous.copy_links) if previous else None)
+    findings = photo_findings(gallery, copies, data.described_only)
+    views = [framings.index(data.framing)] if data.framing else list(range(len(framings)))
+    if members and (held := hold_out(members, gallery, copies, views)):
+        best, weights = choose_weights(members, held.scores, held.labels)
+        view, weights = views[best], weights * sharpening(held, torch.bincount(labels[copies.distinct]))
+        findings = with_held_out(findings, gallery, held, out_of_fold_probabilities(members, held))
+    else:
+        view, weights = weights_without_holdout(members, gallery.tensors)
+    states = fit_members(members, gallery.tensors, labels, torch.arange(len(labels)), view)
+    log_turns(gallery)
+
+    vectors, known = unit(gallery.tensors[POOLED][:, view].float()), known_photos(data, view, states)
+    same_photo = torch.stack([copies.duplicates, copies.groups])
+    familiarities = held_out_familiarity(vectors, copies.distinct.nonzero()[:, 0], same_photo)
+    ensemble = Ensemble(members, states, dict(zip((member.name for member in members), weights.tolist(), strict=True)))
+    return MultiClassModel(
+        data=replace(data, framing=settled_framing(framings[view], findings.tested)),
+        framing=framings[view],
+        findings=findings,
+        copy_links=copies.links,
+        ensemble=_with_unlabelled(ensemble, data, view, familiarities),
+        scorer=novelty_scorer(known, {"familiarities": familiarities} | calibrate_class_fit(known, copies)),
     )
+
+
+def _with_unlabelled(ensemble: Ensemble, data: MultiClassData, view: int, familiarities: Tensor) -> Ensemble:
+    """Self-train on the unlabelled photos, without the outliers and those that have been labelled since."""
+    if not (ensemble.members and data.unlabelled.entries):
+        return ensemble
+    known, pooled = (photos.tensors[POOLED][:, view].float() for photos in (data.gallery, data.unlabelled))
+    familiar = familiarity(unit(known), pooled) >= lower_threshold(familiarities, _OUTLIER_RATE)
+    labelled = {entry.id for entry in data.gallery.entries}
+    rows = [row for row, entry in enumerate(data.unlabelled.entries) if familiar[row] and entry.id not in labelled]
+    if not rows:
+        return ensemble
+    return ensemble.self_trained(torch.bincount(data.gallery.labels), data.unlabelled.select(rows), view)
+
+
+def _fit_incrementally(
+    data: MultiClassData, members: list[Member], previous: MultiClassModel
+) -> MultiClassModel | None:
+    """``previous`` with the photos of ``data``, or None if the change calls for a full fit."""
+    gallery, before, old, view = data.gallery, previous.data, previous.ensemble, previous.view
+    members = [member for member in members if member.name in old.weights]
+    had, has = set(before.gallery.entries), set(gallery.entries)
+    changed = previous.findings.amended + len(had ^ has)
+    small = len(had) > MAX_ALWAYS_IN_FULL and changed <= MAX_INCREMENTAL_SHARE * len(had)
+    same_members = 0 < len(members) == len(old.members) and data.framing in (None, previous.framing)
+    same_extras = (data.descriptions, data.negatives.entries) == (before.descriptions, before.negatives.entries)
+    if not (small and same_members and same_extras and previous.scorer and previous.copy_links is not None):
+        return None
+
+    touched, labels = {entry.label for entry in had ^ has}, gallery.labels
+    columns = dict(zip(previous.classes, previous.columns, strict=True))
+    places = torch.tensor([-1 if label in touched else columns[label] for label in gallery.classes])
+    if before.unlabelled.entries:  # they have moved every class's mean
+        places.fill_(-1)
+
+    def states_from(rows: Tensor) -> dict[str, State]:
+        support = {key: gallery.tensors[key][rows].roll(-view, 1) for key in {member.reads for member in members}}
+        return {m.name: m.refit(old.states[m.name], support[m.reads], labels[rows], places) for m in members}
+
+    new = torch.tensor([entry not in had for entry in gallery.entries])
+    doubled = {name for names in previous.findings.duplicates for name in names}
+    sought = new | torch.tensor([entry.name in doubled for entry in gallery.entries])
+    copies = find_copies(gallery, (before.gallery, previous.copy_links), sought)
+    findings = photo_findings(gallery, copies, data.described_only)
+
+    folds = _folds_of_new_photos(gallery, copies, new)
+    if len(rows := (copies.distinct & (folds >= 0)).nonzero()[:, 0]):
+        scores = torch.empty(len(rows), len(places), len(members))
+        for fold in folds[rows].unique():
+            asked, states = folds[rows] == fold, states_from((folds != fold).nonzero()[:, 0])
+            scores[asked] = score_members(members, states, gallery.queries(view, rows[asked]), len(places))
+        held = HeldOut(rows, labels[rows], folds[rows], torch.empty(0), scores[None])
+        logits = scores @ torch.tensor([old.weights[member.name] for member in members])
+        findings = with_held_out(findings, gallery, held, logits.softmax(1))
+
+    states, calibration = states_from(torch.arange(len(labels))), previous.scorer.calibration
+    return MultiClassModel(
+        data=data,
+        framing=previous.framing,
+        findings=with_earlier_results(findings, previous.findings, had - has).model_copy(update={"amended": changed}),
+        copy_links=copies.links,
+        ensemble=_with_unlabelled(Ensemble(members, states, old.weights), data, view, calibration["familiarities"]),
+        scorer=novelty_scorer(known_photos(data, view, states), with_classes_moved(calibration, places)),
+    )
+
+
+def _folds_of_new_photos(gallery: Gallery, copies: Copies, new: Tensor) -> Tensor:
+    """Each photo's fold [n], or -1. A ``new`` photo [n] that is a copy of an old one cannot be tested."""
+    unseen, folds = ~torch.isin(copies.groups, copies.groups[~new]), torch.full_like(gallery.labels, -1)
+    if unseen.any():
+        labels = gallery.labels[unseen]
+        own = assign_folds(labels.unique(return_inverse=True)[1], copies.groups[unseen])
+        # A class's only new photo can be held out if the class has an old one.
+        folds[unseen] = torch.where(torch.isin(labels, gallery.labels[~unseen]), own.clamp_min(0), own)
+    return folds

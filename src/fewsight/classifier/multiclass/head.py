@@ -1,14 +1,16 @@
-"""A registered head as the only expert: the photos are one episode's support set."""
+"""A registered head as the ensemble's only member: the photos are one episode's support set."""
 
-from math import prod
+from collections import Counter
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fewsight.classifier.multiclass.members import Member, RegionVectors
+from fewsight.classifier.model import RegionVectors
+from fewsight.classifier.multiclass.members import Member
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
-from fewsight.methods import ClassTexts, State
+from fewsight.methods import HEADS, ClassTexts, State
 from fewsight.methods.ops.vectors import chunks, unit
 from fewsight.models.network import FewShotModel
 
@@ -21,16 +23,26 @@ class HeadMember(Member):
     name = reads = "head"
 
     def __init__(self, model: FewShotModel) -> None:
-        self.model, self.head, self.device = model, model.head, model.device
+        self.model, self.head = model, model.head
         self.texts: ClassTexts | None = None
         """The classes' text vectors [N, C], which a head that needs names must be given before it is fitted."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
+    def identity(self) -> object:
+        return [self.model.method, HEADS.plugins_of(self.model.method)]
 
     def embed(self, features: Features) -> Tensor:
         return self.head.embed(features)
 
-    def require_room(self, classes: int, shots: int, embedding: tuple[int, ...]) -> None:
+    @torch.no_grad()
+    def check_size(self, counts: Counter[Any]) -> None:
+        classes, shots, side = len(counts), max(counts.values()), self.model.encoder.preprocessing.image_size
         self.model.require_ways(classes)
-        size = classes * shots * prod(embedding)
+        size = classes * shots * self.embed(self.model.encoder(torch.zeros(1, side, side, 3))).numel()
         if size > _MAX_SUPPORT_FLOATS:
             raise FewsightError(
                 f"This head needs {4 * size / 2**30:.1f} GiB for {classes:,} classes of up to {shots:,} photos, over "

@@ -1,91 +1,62 @@
-"""One kind of evidence about a photo's class.
+"""The ensemble's members: simple classifiers, each on one kind of embedding.
 
-n photos in V framings, N classes, Q queries. Unlike a head, an expert takes a flat list of photos with labels,
-so that one large class does not pad ten thousand small ones.
-
-Cosines to class means, after shrinking the directions in which photos of one class differ.
-
-The linear probe.
-
-QPN's region matching, without trained weights.
+Shapes are written with n photos in V framings, N classes and Q queries. Unlike a head, a member takes a flat list of
+photos with labels, so that one large class does not pad ten thousand small ones.
 """
 
 import warnings
 from math import isqrt
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fewsight.classifier.embedding import Extractor
+from fewsight.classifier.gallery import of_backbone
+from fewsight.classifier.model import RegionVectors
 from fewsight.core.features import Features, FeatureShape
 from fewsight.methods import State
 from fewsight.methods.mlcn import MLCN, MLCNSettings
-from fewsight.methods.ops.regions import Region, grid_regions
+from fewsight.methods.ops.regions import grid_regions
 from fewsight.methods.ops.vectors import chunks, cosine, principal_axes, standardise, unit
 
-POOLED = "pooled"
+_MAX_DIRECTIONS = 384  # wider vectors are redundant, so the ridge does not shrink with their width
+_MAX_PHOTOS_TIMES_CLASSES = 2_500_000  # its cost grows with this product, the others' with the photos alone
+_SIDE = 8
+_DIRECTIONS = 128
+_FOREGROUND_SHARPNESS = 1.5
+_SHORTLIST = 8
+_MAX_PHOTOS_PER_CLASS = 16
+_QUERIES_AT_ONCE = 4
 
 
-def of_backbone(name: str, number: int) -> str:
-    """What something is called for backbone ``number``, counted from 0: "pooled", "pooled-2" and so on."""
-    return f"{name}-{number + 1}" if number else name
-
-
-class RegionVectors(NamedTuple):
-    """The T regions of n photos: where they lie, their unit vectors [n, T, D], and how much each counts [n, T]."""
-
-    boxes: list[Region]
-    directions: Tensor
-    weights: Tensor
-
-
-class Member:
+class Member(Extractor):
     name: str
-    reads: str = POOLED
-    """The name under which this expert's embeddings of the photos are kept."""
-    backbone: int = 0
-    """The number of the backbone whose features it reads."""
     weight: float = 1.0
     """Its weight when there are no photos to hold out, and the centre of the prior when there are."""
     weight_if_agreeing: float = 0.0
-    """What it gains when there are none, as far as it finds the same photos alike as the pooled vector does."""
+    """What its weight gains when none can be held out, if it finds the same photos similar as the pooled vector."""
     prior_std: float | None = None
     """The prior's standard deviation; None if the scale of its scores is not known beforehand."""
     fits_one_framing: bool = True
-    """It learns from the queries' framing alone, so it is fitted again for each."""
+    """It learns from the queries' framing alone, so it is fitted again for each framing."""
     learns_from_unlabelled: bool = False
     """It has ``adapt``, and so its embeddings are kept for unlabelled photos too."""
-    learns_from_turns: bool = False
-    """Its support gains mirrored and turned copies as further framings, if the user asked for them."""
-    stand_in: str | None = None
-    """If its backbone was tuned on the labels, no photo can test it. This names the expert that is tested for it."""
 
     def on(self, backbone: int) -> Self:
-        """Move this expert from the first backbone to another."""
-        self.backbone = backbone
-        self.name, self.reads = of_backbone(self.name, backbone), of_backbone(self.reads, backbone)
-        return self
-
-    def embed(self, features: Features) -> Tensor:
-        """Features of B images -> [B, *F]."""
-        return features.pooled
-
-    def worth_embedding(self, photos: int) -> bool:
-        return True
+        self.name = of_backbone(self.name, backbone)
+        return super().on(backbone)
 
     def worth_fitting(self, photos: int, classes: int) -> bool:
         return True
-
-    def require_room(self, classes: int, shots: int, embedding: tuple[int, ...]) -> None:
-        """Refuse, before the photos are embedded, a job that this expert could not hold in memory."""
 
     def fit(self, support: Tensor, labels: Tensor, classes: int) -> State:
         """Half-precision ``support`` [n, V, *F], with the queries' framing first; sorted ``labels`` [n]."""
         raise NotImplementedError
 
-    def amend(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
-        """What ``fit`` would give, or nearly, where an earlier ``state`` was fitted on almost the same photos.
+    def refit(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
+        """An incremental ``fit``, from an earlier ``state`` that was fitted on almost the same photos.
 
         ``places`` [N] has each class's number in that state, or -1 if the class is new or its photos have changed.
         """
@@ -99,15 +70,15 @@ class Member:
         raise NotImplementedError
 
     def score(self, state: State, queries: Tensor, lead: Tensor) -> Tensor:
-        """``queries`` [Q, *F] -> [Q, N]. ``lead`` [Q, N] is what the experts before this one think."""
+        """``queries`` [Q, *F] -> [Q, N]. ``lead`` [Q, N] is the weighted sum of the earlier members' scores."""
         raise NotImplementedError
 
     def compare(self, state: State, query: Tensor, photos: Tensor) -> Tensor:
-        """How like ``query`` [*F] each of ``photos`` [n, *F] is, in this expert's terms: [n]."""
+        """The similarity [n] of ``query`` [*F] to each of ``photos`` [n, *F], as this member measures it."""
         return unit(photos) @ unit(query)
 
     def explain_scores(self, state: State, queries: Tensor) -> dict[str, Tensor]:
-        """Named logits [Q, N] of this expert's parts, each of which gets a Grad-CAM map."""
+        """Named logits [Q, N] of this member's parts, each of which gets a Grad-CAM map."""
         return {}
 
     def explain_attention(self, state: State, queries: Tensor) -> dict[str, Tensor]:
@@ -115,14 +86,11 @@ class Member:
         return {}
 
     def explain_regions(self, state: State, embedded: Tensor) -> RegionVectors | None:
-        """The regions of photos [n, *F], if this expert matches regions."""
+        """The regions of photos [n, *F], if this member matches regions."""
         return None
 
 
-_MAX_DIRECTIONS = 384  # wider vectors repeat themselves, so the ridge does not shrink with them
-
-
-class _Whitened(Member):
+class Whitened(Member):
     """Linear discriminant analysis with a ridge, compared by cosine. A second framing counts as another photo."""
 
     prior_std, fits_one_framing = 4.0, False
@@ -141,7 +109,7 @@ class _Whitened(Member):
         state = {"centre": centre, "axes": axes, "shrink": 1 - (1 + variances / ridge).rsqrt()}
         return state | {"means": whiten(state, means)}
 
-    def amend(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
+    def refit(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
         """The whitening is kept, and only the changed classes get new means."""
         changed, means = places < 0, state["means"][places]
         vectors = unit(support[changed[labels]].float()).mean(1) - state["centre"]
@@ -165,13 +133,13 @@ def whiten(state: State, vectors: Tensor) -> Tensor:
     return unit(vectors - (vectors @ state["axes"].T * state["shrink"]) @ state["axes"])
 
 
-class Pooled(_Whitened):
-    """The pooled vector."""
+class Pooled(Whitened):
+    """Whitened prototypes of the pooled vector."""
 
     name, weight = "pooled", 6.0
 
 
-class Branches(_Whitened):
+class Branches(Whitened):
     """MLCN's self- and pattern-correlation vectors."""
 
     name = reads = "branches"
@@ -184,7 +152,7 @@ class Branches(_Whitened):
         return unit(self.mlcn.pooled_branches(features)).flatten(1)
 
 
-class Extremes(_Whitened):
+class Extremes(Whitened):
     """Each channel's highest and lowest value anywhere in the photo, which keep a small detail that a mean loses."""
 
     name = reads = "extremes"
@@ -194,17 +162,17 @@ class Extremes(_Whitened):
         return unit(torch.cat([features.grid.amax((2, 3)), features.grid.amin((2, 3))], dim=1))
 
 
-class Texture(_Whitened):
+class Texture(Whitened):
     """The mean of an earlier layer."""
 
     name = reads = "texture"
     weight, weight_if_agreeing, ridge = 0.0, 3.0, 0.1
 
     def embed(self, features: Features) -> Tensor:
-        return unit(_earlier(features).mean((2, 3)))
+        return unit(earlier_layer(features).mean((2, 3)))
 
 
-class Layout(_Whitened):
+class Layout(Whitened):
     """An earlier layer's means over the four quarters of the photo."""
 
     name = reads = "layout"
@@ -212,14 +180,11 @@ class Layout(_Whitened):
     learns_from_turns = False  # a turn moves the quarters
 
     def embed(self, features: Features) -> Tensor:
-        return unit(F.adaptive_avg_pool2d(_earlier(features).cpu(), 2).flatten(1))
+        return unit(F.adaptive_avg_pool2d(earlier_layer(features).cpu(), 2).flatten(1))
 
 
-def _earlier(features: Features) -> Tensor:
+def earlier_layer(features: Features) -> Tensor:
     return features.grid if features.earlier is None else features.earlier
-
-
-_MAX_PHOTOS_TIMES_CLASSES = 2_500_000  # its cost grows with this product, the others' with the photos alone
 
 
 class Probe(Member):
@@ -237,7 +202,7 @@ class Probe(Member):
     def fit(self, support: Tensor, labels: Tensor, classes: int) -> State:
         return self._solve(support, labels, classes)
 
-    def amend(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
+    def refit(self, state: State, support: Tensor, labels: Tensor, places: Tensor) -> State:
         """The solver starts from the unchanged classes' weights."""
         start = torch.cat([state["weights"], state["bias"][:, None]], dim=1)[places] * (places >= 0)[:, None]
         return self._solve(support, labels, len(places), start if len(places) > 2 else None)
@@ -261,15 +226,6 @@ class Probe(Member):
         return unit(queries) @ state["weights"].T + state["bias"]
 
 
-_SIDE = 8
-_DIRECTIONS = 128
-_FOREGROUND_SHARPNESS = 1.5
-_SHORTLIST = 8
-_MAX_PHOTOS_A_CLASS = 16
-_MAX_PHOTOS = 1000  # regions take about 100 kB a photo
-_QUERIES_AT_ONCE = 4
-
-
 class Regions(Member):
     """Each of a query's T regions finds its best match within a class: QPN's generator with one neighbour.
 
@@ -278,19 +234,17 @@ class Regions(Member):
 
     name = reads = "regions"
     weight, prior_std = 1.5, 8.0
+    max_photos = 1000  # regions take about 100 kB a photo
 
     def embed(self, features: Features) -> Tensor:
         """-> [B, T, C + 1]: each region, then its share of the foreground."""
         # The foreground is what looks like the pooled vector.
         same_space = features.pooled.shape[1] == features.grid.shape[1]  # some networks widen after pooling
         pooled = features.pooled if same_space else features.grid.mean((2, 3))
-        likeness = cosine(features.descriptors, pooled[:, None])
-        foreground = (_FOREGROUND_SHARPNESS * standardise(likeness, 1)).softmax(1)
+        similarity = cosine(features.descriptors, pooled[:, None])
+        foreground = (_FOREGROUND_SHARPNESS * standardise(similarity, 1)).softmax(1)
         maps = torch.cat([features.grid, foreground.view_as(features.grid[:, :1])], dim=1).cpu()
         return F.adaptive_avg_pool2d(maps, min(_SIDE, maps.shape[2])).flatten(2).mT
-
-    def worth_embedding(self, photos: int) -> bool:
-        return photos <= _MAX_PHOTOS
 
     def fit(self, support: Tensor, labels: Tensor, classes: int) -> State:
         regions = support[:, 0, :, :-1].float()
@@ -301,7 +255,7 @@ class Regions(Member):
         projection = (axes / (variances + ridge).sqrt()[:, None])[:_DIRECTIONS].T
         # Each class's photos [N, K]. A small class repeats some, which leaves its best matches as they are.
         counts = torch.bincount(labels)[:, None]
-        slots = torch.arange(min(int(counts.max()), _MAX_PHOTOS_A_CLASS))
+        slots = torch.arange(min(int(counts.max()), _MAX_PHOTOS_PER_CLASS))
         photos = counts.cumsum(0) - counts + slots % counts
         return {
             "centre": centre,

@@ -1,17 +1,15 @@
-"""What every way of telling unknown photos has in common.
+"""Novelty among several classes: how badly a photo fits all of them.
 
-Novelty when too few photos can be held out, and in classifiers of format version 1.
-
-How well a photo fits each of the classes that it is most like, in M ways.
-
-Novelty as a poor fit to every class.
-
-The labelled photos show what a stranger looks like: a held-out photo is one, to all the classes but its own. The
-measures are weighed so as to tell those two cases apart.
+With enough photos, several similarities are combined (``ClassFit``). A held-out photo is out of distribution for every
+class but its own, which gives the examples from which their weights are learnt. With fewer photos, the novelty is the
+distance to the nearest labelled photo (``NearestPhoto``).
 """
 
 import math
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,105 +19,134 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewsight.classifier.copies import Copies
-from fewsight.classifier.gallery import Gallery
+from fewsight.classifier.embedding import Extractor
+from fewsight.classifier.gallery import POOLED, Embeddings, Gallery, of_backbone
 from fewsight.classifier.multiclass.cross_validation import FOLDS, assign_folds
-from fewsight.classifier.multiclass.ensemble import Embeddings, Member
-from fewsight.classifier.multiclass.members import POOLED, Pooled, Regions, of_backbone, whiten
-from fewsight.classifier.similarity import familiarity
+from fewsight.classifier.multiclass.members import Pooled, Regions, whiten
+from fewsight.classifier.thresholds import lower_threshold, negative_factor, novelty_threshold
 from fewsight.methods import State
 from fewsight.methods.ops.vectors import chunks, unit
 
-NOVELTIES = "novelties"
-"""In a calibration: the novelties of labelled photos that were held out, from which any rejection rate follows."""
+_SHORTLIST = 3
+_MAX_PHOTOS_PER_CLASS = 8  # whose regions are matched
+_QUERIES_AT_ONCE = 16
+_REGIONS_PRIOR = 0.25
+_NEGATIVE_POWER = 3
+_MAX_HELD_OUT = 1000
+_MIN_SHOTS, _MIN_SHARE = 3, 0.75  # of the classes; with fewer photos, the nearest one does as well
+_PRIOR_SUM, _PRIOR_STD, _MIN_OF_PRIOR = 3, 0.4, 0.1
+_MIN_SPREAD = 0.02  # as a share of a measure's size, so that among near-identical photos rounding is not novel
+_PHOTOS_FOR_HALF_AN_OFFSET = 15
+_TAIL = 0.95
+_ROWS_AT_ONCE = 512
 
-SMALLEST_DISTANCE = 1e-6  # under it, a cosine distance is rounding
-_MAX_LEAN = 10
+
+@dataclass(frozen=True)
+class KnownPhotos:
+    """What a novelty scorer is made from, for queries in framing number ``view``.
+
+    ``regions`` is the state of the member that matches regions, or None if the ensemble has none.
+    """
+
+    gallery: Gallery
+    negatives: Gallery
+    backbones: int
+    view: int
+    regions: State | None
 
 
-class NoveltyScorer:
-    """Gives each photo a novelty from 0 up, which is higher for a stranger one."""
+class NoveltyScorer(ABC):
+    """Gives each photo a novelty from 0 up. Only its ``calibration`` is stored; the rest follows from the photos."""
 
-    readers: Sequence[Member] = ()
-    """The experts whose embeddings it needs, beside the pooled vectors."""
+    extractors: Sequence[Extractor] = ()
+    """The embeddings that it reads, beside the pooled vectors."""
 
+    def __init__(self, known: KnownPhotos, calibration: State) -> None:
+        self.known, self.calibration = known, calibration
+
+    @abstractmethod
     def novelty(self, queries: Embeddings) -> Tensor:
         """``queries`` [Q, *F] -> [Q]."""
-        raise NotImplementedError
 
+    @abstractmethod
+    def threshold(self, rejection_rate: float) -> float: ...
+
+    @abstractmethod
     def tensors(self) -> list[Tensor]:
-        """Those that it compares a photo with, which are nearly all of its size."""
-        raise NotImplementedError
+        """Those that it compares a photo with."""
 
 
-def lean(to_known: Tensor, to_negative: Tensor) -> Tensor:
-    """The factor by which novelty grows where the nearest negative is nearer than the nearest labelled photo."""
-    return (to_known / to_negative.clamp_min(SMALLEST_DISTANCE)).clamp(1, _MAX_LEAN)
-
-
-_NEAREST_LEAN_POWER = 3  # the threshold is far out here, since a held-out photo has only other classes to be like
+def novelty_scorer(known: KnownPhotos, calibration: State) -> NoveltyScorer:
+    """``calibration`` holds the ``familiarities``, and what ``calibrate_class_fit`` gave."""
+    return ClassFit(known, calibration) if "novelties" in calibration else NearestPhoto(known, calibration)
 
 
 class NearestPhoto(NoveltyScorer):
     """The cosine distance from the first backbone's pooled vector to that of the nearest labelled photo."""
 
-    def __init__(self, gallery: Gallery, negatives: Gallery, view: int) -> None:
-        self.known = unit(gallery.tensors[POOLED][:, view].float())
-        self.negatives = unit(negatives.tensors[POOLED][:, view].float()) if negatives.entries else None
+    @cached_property
+    def vectors(self) -> list[Tensor]:
+        """The unit vectors [n, C] of the labelled photos, then those of the negatives if there are any."""
+        galleries = [gallery for gallery in (self.known.gallery, self.known.negatives) if gallery.entries]
+        return [unit(gallery.tensors[POOLED][:, self.known.view].float()) for gallery in galleries]
 
     def novelty(self, queries: Embeddings) -> Tensor:
-        pooled = queries[POOLED].float()
-        distance = (1 - familiarity(self.known, pooled)).clamp_min(0)
-        if self.negatives is None:
-            return distance
-        return distance * lean(distance, 1 - familiarity(self.negatives, pooled)) ** _NEAREST_LEAN_POWER
+        distance, *to_negative = (1 - familiarity(vectors, queries[POOLED].float()) for vectors in self.vectors)
+        distance = distance.clamp_min(0)
+        return distance * negative_factor(distance, *to_negative) ** _NEGATIVE_POWER if to_negative else distance
+
+    def threshold(self, rejection_rate: float) -> float:
+        return 1 - lower_threshold(self.calibration["familiarities"], rejection_rate)
 
     def tensors(self) -> list[Tensor]:
-        return [self.known] if self.negatives is None else [self.known, self.negatives]
+        return self.vectors
 
 
-_SHORTLIST = 3
-_MAX_PHOTOS_A_CLASS = 8  # whose regions are matched
-_QUERIES_AT_ONCE = 16
-_REGIONS_PRIOR = 0.25
-_LEAN_POWER = 3
+def familiarity(known: Tensor, queries: Tensor) -> Tensor:
+    """The cosine [Q] of each pooled query [Q, C] with the nearest of the unit vectors ``known`` [n, C]."""
+    return (unit(queries) @ known.T).amax(1)
+
+
+def held_out_familiarity(known: Tensor, asked: Tensor, groups: Tensor) -> Tensor:
+    """The familiarities of the photos at the rows ``asked`` [m], sorted: [m], or fewer if some have no others.
+
+    Each is compared with the photos that share none of its ``groups`` [kinds, n].
+    """
+    nearest = [
+        (known[rows] @ known.T).masked_fill((groups[:, rows, None] == groups[:, None]).any(0), -torch.inf).amax(1)
+        for rows in asked.split(_ROWS_AT_ONCE)
+    ]
+    values = torch.cat(nearest).sort().values
+    return values[values.isfinite()]
 
 
 class Measured(NamedTuple):
-    """Each query's S nearest ``classes`` [Q, S], its ``values`` [Q, S, M] for them, and its ``lean`` [Q]."""
+    """Each query's S nearest ``classes`` [Q, S], its ``values`` [Q, S, M], and the negatives' ``factor`` [Q]."""
 
     classes: Tensor
     values: Tensor
-    lean: Tensor
+    factor: Tensor
 
 
 class Measures:
-    """For each backbone, the whitened and the plain cosine with a class's mean; then its regions' matches, both ways.
+    """M similarities of a photo to each of its nearest classes. A higher value is a better fit.
 
-    A higher value is a better fit.
-
-    Args:
-        rows: The labelled photos to learn from, whose ``labels`` [n] are sorted and cover every class.
-        regions: The state of the regions expert, fitted on the whole gallery; None if the classifier has none.
+    For each backbone there are the whitened and the plain cosine with the class's mean. Then come the matches of
+    regions, in both directions. They are learnt from the labelled photos at ``rows``, which cover every class.
     """
 
-    def __init__(
-        self,
-        gallery: Gallery,
-        negatives: Gallery,
-        rows: Tensor,
-        labels: Tensor,
-        view: int,
-        backbones: int,
-        regions: State | None,
-    ) -> None:
-        keys = [of_backbone(POOLED, number) for number in range(backbones)]
+    def __init__(self, known: KnownPhotos, rows: Tensor) -> None:
+        gallery, view = known.gallery, known.view
+        # The classes are numbered as at the fit, which a rename does not change.
+        labels = gallery.labels.unique_consecutive(return_inverse=True)[1][rows]
+        keys = [of_backbone(POOLED, number) for number in range(known.backbones)]
         self.spaces = {key: _Space(gallery.tensors[key][rows], labels) for key in keys}
-        self.regions = _RegionMatches(regions, gallery, view, rows, labels) if regions else None
-        self.reads = [*keys, Regions.reads] if regions else keys
+        self.regions = _RegionMatches(known.regions, gallery, view, rows, labels) if known.regions else None
+        self.reads = [*keys, Regions.reads] if known.regions else keys
         self.photos_and_negatives = [
             self._joint({key: photos.tensors[key][some, view] for key in keys})
-            for photos, some in ((gallery, rows), (negatives, slice(None)))
-            if negatives.entries
+            for photos, some in ((gallery, rows), (known.negatives, slice(None)))
+            if known.negatives.entries
         ]
 
     @property
@@ -138,7 +165,7 @@ class Measures:
             return Measured(classes, values, torch.ones_like(values[:, 0, 0]))
         vectors = self._joint(queries)
         distances = [1 - (vectors @ others.T).amax(1) for others in self.photos_and_negatives]
-        return Measured(classes, values, lean(*distances) ** _LEAN_POWER)
+        return Measured(classes, values, negative_factor(*distances) ** _NEGATIVE_POWER)
 
     def tensors(self) -> list[Tensor]:
         regions = [self.regions.state["regions"]] if self.regions else []
@@ -162,7 +189,7 @@ class _Space:
         return whiten(self.state, unit(pooled.float()) - self.state["centre"])
 
     def measure(self, pooled: Tensor) -> Tensor:
-        """[Q, C] -> [Q, N, 2]. The whitened cosine tells like classes apart, and the plain one what is far from all."""
+        """[Q, C] -> [Q, N, 2]. The whitened cosine separates similar classes, and the plain one finds outliers."""
         return torch.stack([self.whiten(pooled) @ self.state["means"].T, unit(pooled.float()) @ self.means.T], dim=-1)
 
 
@@ -171,7 +198,7 @@ class _RegionMatches:
         self.state, self.foreground = state, _foreground(gallery.tensors[Regions.reads][:, view])
         # Each class's photos [N, K], of which a small class repeats some.
         counts = torch.bincount(labels)[:, None]
-        slots = torch.arange(min(int(counts.max()), _MAX_PHOTOS_A_CLASS))
+        slots = torch.arange(min(int(counts.max()), _MAX_PHOTOS_PER_CLASS))
         self.photos = rows[counts.cumsum(0) - counts + slots % counts]
 
     def measure(self, queries: Tensor, classes: Tensor) -> Tensor:
@@ -194,38 +221,38 @@ def _foreground(embedded: Tensor) -> Tensor:
     return shares / shares.sum(1, keepdim=True)
 
 
-_MAX_HELD_OUT = 1000
-_MIN_SHOTS, _MIN_SHARE = 3, 0.75  # of the classes; with fewer photos, the nearest one does as well
-_PRIOR_SUM, _PRIOR_STD, _MIN_OF_PRIOR = 3, 0.4, 0.1
-_MIN_SPREAD = 0.02  # as a share of a measure's size, so that like photos do not make rounding look strange
-_PHOTOS_FOR_HALF_AN_OFFSET = 15
-_TAIL = 0.95
-
-
 class ClassFit(NoveltyScorer):
-    """A typical photo of a known class gets 1.
+    """A weighted sum of the ``Measures``, scaled so that a typical photo of a known class gets 1.
 
-    The ``calibration`` has the measures' ``weights`` [M], the ``level`` of a typical photo's weighted sum, and by how
-    much each class's own photos exceed that, in ``offsets`` [N]. A lean towards the negatives counts as far as it
-    exceeds the ``usual_lean``.
+    The ``calibration`` has the measures' ``weights`` [M], the ``level`` of a typical photo's weighted sum, by how much
+    each class's own photos exceed that (``offsets`` [N]), and the ``novelties`` of held-out photos. The negatives'
+    factor counts as far as it exceeds ``usual_lean``, which labelled photos reach too.
     """
 
-    def __init__(self, measures: Measures, calibration: State) -> None:
-        self.measures, self.calibration = measures, calibration
-        self.readers = [Regions()] if measures.regions else []
+    def __init__(self, known: KnownPhotos, calibration: State) -> None:
+        super().__init__(known, calibration)
+        self.extractors = [Regions()] if known.regions else []
+
+    @cached_property
+    def measures(self) -> Measures:
+        return Measures(self.known, torch.arange(len(self.known.gallery.entries)))
+
+    def threshold(self, rejection_rate: float) -> float:
+        return novelty_threshold(self.calibration["novelties"], rejection_rate)
 
     def novelty(self, queries: Embeddings) -> Tensor:
         measured = self.measures(queries)
         offsets = self.calibration["offsets"][measured.classes]
-        lean = (measured.lean / self.calibration["usual_lean"]).clamp_min(1)
-        return _novelty(_fits(measured, self.calibration) - offsets) * lean
+        factor = (measured.factor / self.calibration["usual_lean"]).clamp_min(1)
+        return _novelty(_fits(measured, self.calibration) - offsets) * factor
 
     def tensors(self) -> list[Tensor]:
         return self.measures.tensors()
 
 
-def calibrate_class_fit(gallery: Gallery, copies: Copies, learn: Callable[[Tensor], Measures], view: int) -> State:
-    """Empty if too few photos can be held out. ``learn`` gives the measures of some rows of the gallery."""
+def calibrate_class_fit(known: KnownPhotos, copies: Copies) -> State:
+    """The calibration of ``ClassFit``. It is empty if too few photos can be held out."""
+    gallery, view = known.gallery, known.view
     labels, classes = gallery.labels, len(gallery.classes)
     folds = assign_folds(labels, copies.groups)
     rows = (copies.distinct & (folds >= 0)).nonzero()[:, 0]
@@ -240,13 +267,13 @@ def calibrate_class_fit(gallery: Gallery, copies: Copies, learn: Callable[[Tenso
         parts, shots = [], []
         for fold in folds[rows].unique():
             kept, asked = (folds != fold) & (also != fold), rows[folds[rows] == fold]
-            measures = learn(kept.nonzero()[:, 0])
+            measures = Measures(known, kept.nonzero()[:, 0])
             parts.append(measures({key: gallery.tensors[key][asked, view] for key in measures.reads}))
             shots.append(torch.bincount(labels[kept & copies.distinct])[labels[asked]])
         return Measured(*map(torch.cat, zip(*parts, strict=True))), float((1 / torch.cat(shots)).mean()), measures.prior
 
     held, scarcity, prior = hold_out(folds)
-    calibration = _weigh(held, labels[rows], prior)
+    calibration = _weights_and_level(held, labels[rows], prior)
     fits = _fits(held, calibration)
 
     # The final classes have more photos than the folds', so new photos will fit better. Holding out two folds at a
@@ -259,15 +286,17 @@ def calibrate_class_fit(gallery: Gallery, copies: Copies, learn: Callable[[Tenso
 
     offsets, without_itself = _offsets(fits, held.classes, labels[rows], classes)
     plain = _novelty(fits - without_itself + gain)
-    # Where labelled photos lean towards the negatives too, the threshold would rise, and let other strangers pass.
-    usual_lean = (_tail(plain * held.lean) / _tail(plain)).clamp_min(1)
-    novelties = plain * (held.lean / usual_lean).clamp_min(1)
-    return calibration | {"offsets": offsets, "usual_lean": usual_lean, NOVELTIES: novelties}
+    # If labelled photos resemble the negatives too, the threshold would rise and let other unknown photos pass.
+    usual_lean = (_tail(plain * held.factor) / _tail(plain)).clamp_min(1)
+    novelties = plain * (held.factor / usual_lean).clamp_min(1)
+    return calibration | {"offsets": offsets, "usual_lean": usual_lean, "novelties": novelties}
 
 
 def with_classes_moved(calibration: State, places: Tensor) -> State:
-    """For classes that stood at ``places`` [N]. One that is new or has changed is at -1, and gets no offset."""
-    return calibration and calibration | {"offsets": calibration["offsets"][places] * (places >= 0)}
+    """The calibration for classes that stood at ``places`` [N]. A new or changed one is at -1, and gets no offset."""
+    if "offsets" not in calibration:
+        return calibration
+    return calibration | {"offsets": calibration["offsets"][places] * (places >= 0)}
 
 
 def _tail(novelties: Tensor) -> Tensor:
@@ -275,7 +304,7 @@ def _tail(novelties: Tensor) -> Tensor:
     return novelties.quantile(_TAIL, interpolation="higher")
 
 
-def _weigh(held: Measured, labels: Tensor, prior: Tensor) -> State:
+def _weights_and_level(held: Measured, labels: Tensor, prior: Tensor) -> State:
     best, own = held.values.amax(1), held.classes == labels[:, None]
     spreads = best.std(0).maximum(_MIN_SPREAD * best.mean(0).abs()).clamp_min(1e-6)
     weights = _fit_weights((held.values - best.mean(0)) / spreads, own, _PRIOR_SUM * prior / prior.sum())
@@ -310,8 +339,8 @@ def _fit_weights(values: Tensor, own: Tensor, prior: Tensor) -> Tensor:
     The weights [M] of the standardised ``values`` [H, S, M] have a normal prior, and stay positive.
     """
     fits, photos = values @ prior, torch.arange(len(values))
-    known, strange = values[photos, fits.argmax(1)], values[photos, fits.masked_fill(own, -torch.inf).argmax(1)]
-    signed = torch.cat([F.pad(known, (0, 1), value=1), -F.pad(strange, (0, 1), value=1)]).double().numpy()
+    known, other = values[photos, fits.argmax(1)], values[photos, fits.masked_fill(own, -torch.inf).argmax(1)]
+    signed = torch.cat([F.pad(known, (0, 1), value=1), -F.pad(other, (0, 1), value=1)]).double().numpy()
     centre, precision = np.append(prior, 0), np.append(np.full(len(prior), _PRIOR_STD**-2), 0)  # then the bias
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:

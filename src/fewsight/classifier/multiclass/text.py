@@ -1,7 +1,4 @@
-"""The classes' names, as a model that reads text understands them.
-
-The words for each class, their vectors, and answering with a class that has only words.
-"""
+"""Using the classes' names and descriptions, with a backbone that reads text."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -12,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fewsight.classifier.multiclass.members import POOLED, Member, of_backbone
+from fewsight.classifier.gallery import POOLED, of_backbone
+from fewsight.classifier.multiclass.members import Member
 from fewsight.core.errors import FewsightError
 from fewsight.core.progress import log
 from fewsight.methods import State
@@ -22,6 +20,7 @@ from fewsight.models.loading import LoadedBackbone, plain_words
 _SHARPNESSES = torch.linspace(0, 5, 21)  # the weights that are tried, in standard deviations of the cosines
 _SHARE = 0.8  # of the weight that the names would deserve alone, since the photos say some of the same
 _MAX_COSINES = 1_000_000
+_LABELLED_SHARE_KEPT = 0.9  # of the labelled photos, which no class without photos may take
 
 
 class Names(Member):
@@ -34,11 +33,11 @@ class Names(Member):
     def __init__(self, backbone: int) -> None:
         self.backbone, self.reads = backbone, of_backbone(POOLED, backbone)
 
-    def weighed(self, vectors: Tensor, support: Tensor, labels: Tensor) -> Self:
-        """Take the classes' unit text ``vectors`` [N, C], and weigh them by how well they label the ``support``.
+    def with_texts(self, vectors: Tensor, support: Tensor, labels: Tensor) -> Self:
+        """Take the classes' unit text ``vectors`` [N, C], and set the weight by how well they label the ``support``.
 
         Names learn nothing from a photo, so every photo can test them, even with one a class. The weight is the
-        posterior mean under a prior that gives even odds to their meaning nothing, as codes do.
+        posterior mean under a prior that gives even odds to names that mean nothing, such as part numbers.
         """
         self.vectors = vectors
         state = self.fit(support, labels, len(vectors))
@@ -59,10 +58,7 @@ class Names(Member):
         return (unit(queries) - state["centre"]) @ state["vectors"].T
 
     def compare(self, state: State, query: Tensor, photos: Tensor) -> Tensor:
-        return torch.zeros(len(photos))  # no labelled photo has a part in this evidence
-
-
-_LABELLED_SHARE_KEPT = 0.9  # of the labelled photos, which no class without photos may take
+        return torch.zeros(len(photos))  # no labelled photo has a part in this score
 
 
 def prompt_for(label: Any, description: str | None) -> str:
@@ -71,7 +67,7 @@ def prompt_for(label: Any, description: str | None) -> str:
 
 
 def text_vectors_for(
-    source: LoadedBackbone, prompts: Collection[str], known: Mapping[str, Tensor], needed: bool
+    backbone: LoadedBackbone, prompts: Collection[str], known: Mapping[str, Tensor], needed: bool
 ) -> dict[str, Tensor]:
     """Each prompt's unit vector [C]. Only a new prompt loads the text tower.
 
@@ -79,11 +75,11 @@ def text_vectors_for(
     """
     if new := [prompt for prompt in dict.fromkeys(prompts) if prompt not in known]:
         try:
-            known = {**known, **dict(zip(new, source.embed_texts(new), strict=True))}
+            known = {**known, **dict(zip(new, backbone.embed_texts(new), strict=True))}
         except FewsightError as error:
             if needed:
                 raise
-            log.warning(f"The classes' names are left out of the evidence. {error}")
+            log.warning(f"The classes' names are not used. {error}")
             return {}
     return {prompt: known[prompt] for prompt in prompts}
 
@@ -92,7 +88,7 @@ def text_vectors_for(
 class ZeroShot:
     """The U classes that have a description and no photo, beside the N that have photos.
 
-    Text alone decides whether a photo is of one of the U. Otherwise the experts choose among the N as usual.
+    Text alone decides whether a photo is of one of the U. Otherwise the members choose among the N as usual.
     ``described`` [U, C] and ``photographed`` [N, C] are text vectors, times the model's own scale. ``reads`` names
     the photos' vectors that they are compared with.
     """
@@ -100,18 +96,18 @@ class ZeroShot:
     described: Tensor
     photographed: Tensor
     reads: str
-    handicap: float = 0.0
+    penalty: float = 0.0
 
     def calibrated_on(self, support: Tensor) -> Self:
-        """Hold the U classes back if they would take the labelled photos [n, C], as they do from a mere code."""
-        handicap = self._log_odds(support).amax(1).quantile(_LABELLED_SHARE_KEPT).clamp_min(0)
-        return replace(self, handicap=handicap.item())
+        """Penalise the U classes if they would take the labelled photos [n, C], as from a class named by a code."""
+        penalty = self._log_odds(support).amax(1).quantile(_LABELLED_SHARE_KEPT).clamp_min(0)
+        return replace(self, penalty=penalty.item())
 
     def extend(self, logits: Tensor, pooled: Tensor) -> Tensor:
-        """The experts' ``logits`` [Q, N] and the photos' vectors [Q, C] -> [Q, N + U]."""
+        """The members' ``logits`` [Q, N] and the photos' vectors [Q, C] -> [Q, N + U]."""
         if not len(self.photographed):
             return unit(pooled) @ self.described.T
-        return torch.cat([logits.log_softmax(1), self._log_odds(pooled) - self.handicap], dim=1)
+        return torch.cat([logits.log_softmax(1), self._log_odds(pooled) - self.penalty], dim=1)
 
     def _log_odds(self, pooled: Tensor) -> Tensor:
         """Of each described class against all the photographed ones: [Q, U]."""

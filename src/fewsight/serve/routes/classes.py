@@ -1,7 +1,4 @@
-"""Making, renaming, describing and removing classes, and choosing the preset.
-
-Undoing, redoing, and noticing that something has changed.
-"""
+"""Editing classes, choosing the preset, and undoing and redoing changes."""
 
 from typing import Annotated
 
@@ -12,27 +9,26 @@ from fewsight.classifier.history import Snapshot
 from fewsight.classifier.presets import choose_backbones
 from fewsight.core.errors import Conflict, printable
 from fewsight.serve.editing import EditingService, EditPlan, Key, Receipt, existing_class, new_label
-from fewsight.serve.reference import ANY_CHANGE, documented, with_json
-from fewsight.serve.schemas import BY_ID, ClassChange, NewClass, PresetChoice, State, Version
+from fewsight.serve.schemas import ANY_CHANGE, BY_ID, ClassChange, NewClass, PresetChoice, State, Version, responses
 from fewsight.serve.uploads import Refusal
+
+Seen = Annotated[int | None, Query(description="Refuse unless this is still the latest.")]
 
 
 def routes(service: EditingService) -> APIRouter:
     api = APIRouter(tags=["Classes"])
 
-    @api.post("/classes", **documented("/api/classes", with_json({"label": "washer"}), 409, *ANY_CHANGE))
+    @api.post("/classes", responses=responses(409, *ANY_CHANGE))
     async def add_class(body: NewClass, key: Key) -> State:
         """Make a class that has no photos yet."""
         return await service.edit(key, lambda _: EditPlan([AddClass(new_label(body.label))]))
 
-    renaming = with_json({"label": "washer", "new_label": "flat washer"}, "PATCH")
-
-    @api.patch("/classes", **documented("/api/classes", renaming, 404, 409, *ANY_CHANGE))
+    @api.patch("/classes", responses=responses(404, 409, *ANY_CHANGE))
     async def change_class(body: ClassChange, key: Key) -> State:
         """Rename a class, describe it in words, or both. A description needs a backbone that reads text."""
         return await service.edit(key, lambda now: EditPlan(_class_edits(now, body)))
 
-    @api.delete("/classes", **documented("/api/classes?label=nut", "-X DELETE", 404, *ANY_CHANGE))
+    @api.delete("/classes", responses=responses(404, *ANY_CHANGE))
     async def remove_class(
         key: Key,
         label: Annotated[str | None, Query(description="The class to remove.")] = None,
@@ -41,15 +37,15 @@ def routes(service: EditingService) -> APIRouter:
         """Remove a class and its photos."""
         return await service.edit(key, lambda now: EditPlan([RemoveClass(existing_class(now, label, class_id))]))
 
-    @api.put("/preset", **documented("/api/preset", with_json({"preset": "default"}, "PUT"), 409, *ANY_CHANGE))
+    @api.put("/preset", responses=responses(409, *ANY_CHANGE))
     async def choose_preset(body: PresetChoice, key: Key) -> State:
         """Choose the backbones, while there are no photos. They are downloaded if need be. It cannot be undone."""
 
         def choose() -> Receipt:
-            before, backbones = service.editor.now, choose_backbones([], body.preset)
-            if service.heap.photos(before.classifier):
+            before, backbones = service.classifier.now, choose_backbones([], body.preset)
+            if service.heap.photos(before.data):
                 raise Conflict("The preset can be changed only while the heap is empty. Remove its photos first.")
-            changed = service.editor.change_backbones(backbones, service.runtime) is not before
+            changed = service.classifier.change_backbones(backbones, service.runtime) is not before
             return Receipt(f"choose the preset {body.preset}" if changed else None)
 
         return await service.change(key, choose)
@@ -71,27 +67,24 @@ def _class_edits(now: Snapshot, body: ClassChange) -> list[Edit]:
     return edits
 
 
-Seen = Annotated[int | None, Query(description="Refuse unless this is still the latest.")]
-
-
 def history_routes(service: EditingService) -> APIRouter:
-    api, editor = APIRouter(tags=["Revisions"]), service.editor
+    api, classifier = APIRouter(tags=["Revisions"]), service.classifier
 
-    @api.get("/revision", **documented("/api/revision"))
+    @api.get("/revision")
     async def revision() -> Version:
         """A cheap way to see whether another caller or program has changed the classifier."""
         return Version(revision=(await service.latest()).revision, session=service.session)
 
-    @api.post("/undo", **documented("/api/undo", "-X POST", 409, *ANY_CHANGE))
+    @api.post("/undo", responses=responses(409, *ANY_CHANGE))
     async def undo(key: Key, revision: Seen = None) -> State:
         """Undo the last change."""
         return await service.change(
-            key, lambda: Receipt(f"undo: {editor.undo(revision).history.undone[-1].description}")
+            key, lambda: Receipt(f"undo: {classifier.undo(revision).history.undone[-1].description}")
         )
 
-    @api.post("/redo", **documented("/api/redo", "-X POST", 409, *ANY_CHANGE))
+    @api.post("/redo", responses=responses(409, *ANY_CHANGE))
     async def redo(key: Key, revision: Seen = None) -> State:
         """Make the change that was last undone again. Any other change ends the chance to."""
-        return await service.change(key, lambda: Receipt(editor.redo(revision).history.done[-1].description))
+        return await service.change(key, lambda: Receipt(classifier.redo(revision).history.done[-1].description))
 
     return api

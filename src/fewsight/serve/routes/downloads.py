@@ -1,4 +1,4 @@
-"""Taking the classifier away: its file, its ONNX file and its report."""
+"""Downloading the classifier's file, its ONNX file and its report."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -9,10 +9,9 @@ from urllib.parse import quote
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 
-from fewsight.classifier.file import header_of
 from fewsight.core.errors import printable
 from fewsight.serve.editing import EditingService
-from fewsight.serve.reference import documented
+from fewsight.serve.schemas import responses
 from fewsight.serve.uploads import Refusal
 
 _BYTES = "application/octet-stream"
@@ -23,13 +22,10 @@ def routes(service: EditingService) -> APIRouter:
 
     @lru_cache(maxsize=1)
     def exported(revision: int) -> bytes:
-        from fewsight.classifier.export.export import export_onnx
 
-        return _written(partial(export_onnx, service.editor.now.fitted), "classifier.onnx")
+        return _written(service.classifier.detached().export, "classifier.onnx")
 
-    own = documented("/api/classifier/file", "-o parts.fewsight", 404, 409, gives=_BYTES)
-
-    @api.get("/classifier/file", response_class=Response, **own)
+    @api.get("/classifier/file", response_class=Response, responses=responses(404, 409, gives=_BYTES))
     async def download() -> Response:
         """The .fewsight file."""
         _ = (await service.latest()).fitted  # a draft is of no use elsewhere
@@ -38,29 +34,19 @@ def routes(service: EditingService) -> APIRouter:
         except OSError as error:
             raise Refusal(404, f"The classifier's file cannot be read: {error.strerror}.") from None
 
-    onnx = documented("/api/classifier/onnx", "-o parts.onnx", 409, 429, gives=_BYTES)
-
-    @api.get("/classifier/onnx", response_class=Response, **onnx)
+    @api.get("/classifier/onnx", response_class=Response, responses=responses(409, 429, gives=_BYTES))
     async def download_onnx() -> Response:
         """The file that `fewsight export` writes. After a change it can take a minute, while other work waits."""
         _ = (await service.latest()).fitted
         # Tracing patches torch for the whole process, so no other thread may compute meanwhile.
-        content = await service.worker.run_alone(lambda: exported(service.editor.now.revision))
+        content = await service.worker.run_alone(lambda: exported(service.classifier.now.revision))
         return attachment(content, f"{path.stem}.onnx", _BYTES)
 
-    page = documented("/api/classifier/report", "-o report.html", 409, 429, gives="text/html")
-
-    @api.get("/classifier/report", response_class=Response, **page)
+    @api.get("/classifier/report", response_class=Response, responses=responses(409, 429, gives="text/html"))
     async def download_report() -> Response:
         """The full report, as one page that holds all its pictures."""
-        fitted = (await service.latest()).fitted
-
-        def write(file: Path) -> None:
-            from fewsight.classifier.report import write_classifier_report
-
-            write_classifier_report(file, header_of(fitted), fitted.gallery)
-
-        content = await service.worker.run_beside(partial(_written, write, "report.html"))
+        _ = (await service.latest()).fitted
+        content = await service.worker.run_beside(partial(_written, service.classifier.write_report, "report.html"))
         return attachment(content, f"{path.stem}.html", "text/html")
 
     return api

@@ -1,4 +1,4 @@
-"""Teaching photos, and moving and removing those that the classifier has."""
+"""Adding photos, and moving and removing those that the classifier has."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -9,25 +9,39 @@ from fewsight.classifier.edits import AddPhotos, KeepOneDuplicate, MovePhotos, R
 from fewsight.classifier.history import Snapshot
 from fewsight.classifier.photos import Photo
 from fewsight.core.errors import NotFound
-from fewsight.serve import uploads as archive
 from fewsight.serve.editing import EditingService, EditPlan, Key, Receipt, destination, existing_class, placing
-from fewsight.serve.reference import ANY_CHANGE, documented, with_json
-from fewsight.serve.schemas import BY_ID, KeptDuplicate, Move, MoveMany, State
-from fewsight.serve.uploads import Files, Refusal, name_of, photos_of
+from fewsight.serve.schemas import (
+    ANY_CHANGE,
+    BY_ID,
+    KeptDuplicate,
+    Move,
+    MoveMany,
+    State,
+    responses,
+)
+from fewsight.serve.uploads import (
+    MAX_ARCHIVE_BYTES,
+    MAX_ARCHIVE_FILES,
+    Files,
+    Refusal,
+    archived_photos,
+    name_of,
+    photos_of,
+)
 
 PhotoId = Annotated[str, Path(description="The photo's id.")]
 FromLabel = Annotated[str | None, Query(description="Only from this class.")]
 FromId = Annotated[str | None, Query(description=BY_ID)]
 
 _CONTINUING = "The revision that the last batch of photos led to. If it is still the latest, both are undone together."
-_ARCHIVE = f"At most {archive.MAX_ARCHIVE_FILES:,} files, and {archive.MAX_ARCHIVE_BYTES // 10**6:,} MB when unpacked."
+_ARCHIVE = f"At most {MAX_ARCHIVE_FILES:,} files, and {MAX_ARCHIVE_BYTES // 10**6:,} MB when unpacked."
 _CHANGE = (404, *ANY_CHANGE)
 
 
 def routes(service: EditingService) -> APIRouter:
     api = APIRouter(tags=["Photos"])
 
-    @api.post("/photos", **documented("/api/photos?skip_unreadable=true", "-F label=nut -F files=@new.jpg", *_CHANGE))
+    @api.post("/photos", responses=responses(*_CHANGE))
     async def add_photos(
         key: Key,
         files: Files,
@@ -48,37 +62,37 @@ def routes(service: EditingService) -> APIRouter:
 
         return await service.edit(key, plan, continuing)
 
-    @api.post("/archive", **documented("/api/archive", "-F file=@photos.zip", *ANY_CHANGE))
+    @api.post("/archive", responses=responses(*ANY_CHANGE))
     async def add_archive(key: Key, file: Annotated[UploadFile, File(description=_ARCHIVE)]) -> State:
         """Teach the photos of a zip or tar file of class folders, as one change. Unreadable ones are passed over."""
 
         def add() -> Receipt:
-            known = service.editor.now.classifier.all_classes
-            with archive.archived_photos(name_of(file), file.file, known) as (photos, labels):
+            known = service.classifier.now.data.all_classes
+            with archived_photos(name_of(file), file.file, known) as (photos, labels):
                 return service.follow(
                     lambda now: _adding(now, photos, [destination(now, str(label)) for label in labels], True)
                 )
 
         return await service.change(key, add)
 
-    @api.patch("/photos/{photo_id}", **documented("/api/photos/ID", with_json({"label": "nut"}, "PATCH"), *_CHANGE))
+    @api.patch("/photos/{photo_id}", responses=responses(*_CHANGE))
     async def move_photo(photo_id: PhotoId, body: Move, key: Key) -> State:
         """Move a photo to another class."""
         return await move_photos(MoveMany(ids=[photo_id], **dict(body)), key)
 
-    @api.patch("/photos", **documented("/api/photos", with_json({"ids": ["ID"], "label": "nut"}, "PATCH"), *_CHANGE))
+    @api.patch("/photos", responses=responses(*_CHANGE))
     async def move_photos(body: MoveMany, key: Key) -> State:
         """Move several photos, as one change."""
         return await service.edit(
             key, lambda now: EditPlan([MovePhotos(body.ids, destination(now, body.label, body.class_id))])
         )
 
-    @api.delete("/photos/{photo_id}", **documented("/api/photos/ID", "-X DELETE", *_CHANGE))
+    @api.delete("/photos/{photo_id}", responses=responses(*_CHANGE))
     async def remove_photo(photo_id: PhotoId, key: Key, label: FromLabel = None, class_id: FromId = None) -> State:
         """Remove a photo."""
         return await remove_photos([photo_id], key, label, class_id)
 
-    @api.delete("/photos", **documented("/api/photos?id=ID", "-X DELETE", *_CHANGE))
+    @api.delete("/photos", responses=responses(*_CHANGE))
     async def remove_photos(
         ids: Annotated[list[str], Query(alias="id", description="A photo's id. Repeatable.")],
         key: Key,
@@ -93,9 +107,7 @@ def routes(service: EditingService) -> APIRouter:
 
         return await service.edit(key, plan)
 
-    keeping = with_json({"keep": "ID", "class_id": "CLASS_ID"})
-
-    @api.post("/duplicates", **documented("/api/duplicates", keeping, *_CHANGE))
+    @api.post("/duplicates", responses=responses(*_CHANGE))
     async def keep_one_duplicate(body: KeptDuplicate, key: Key) -> State:
         """Keep one photo of a group of duplicates, in the class that is named, and remove the others."""
 
@@ -107,13 +119,11 @@ def routes(service: EditingService) -> APIRouter:
 
         return await service.edit(key, plan)
 
-    small = documented("/api/photos/ID/thumbnail", "-o small.jpg", 404, gives="image/jpeg")
-
-    @api.get("/photos/{photo_id}/thumbnail", response_class=Response, **small)
+    @api.get("/photos/{photo_id}/thumbnail", response_class=Response, responses=responses(404, gives="image/jpeg"))
     async def thumbnail(photo_id: PhotoId) -> Response:
         """A photo of the classifier or of the heap, as a small JPEG."""
-        draft = service.editor.now.classifier
-        gallery = service.heap.photos(draft).get(photo_id, draft.gallery)
+        data = service.classifier.now.data
+        gallery = service.heap.photos(data).get(photo_id, data.gallery)
         if not (content := gallery.thumbnails.get(photo_id)):
             raise Refusal(404, f"There is no thumbnail with the id {photo_id!r}.")
         return Response(content, media_type="image/jpeg")
@@ -122,5 +132,5 @@ def routes(service: EditingService) -> APIRouter:
 
 
 def _adding(now: Snapshot, photos: Sequence[Photo], labels: Sequence[Any], skip_unreadable: bool) -> EditPlan:
-    intake = AddPhotos(photos, labels, skip_unreadable).embedded(now.classifier.as_draft()).intake
-    return placing(now.classifier, [photo.name for photo in photos], intake)
+    embedded = AddPhotos(photos, labels, skip_unreadable=skip_unreadable, cache=False).embedded(now.data).photos
+    return placing(now.data, [photo.name for photo in photos], embedded)

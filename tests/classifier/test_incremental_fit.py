@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fewsight import FewShotClassifier
-from fewsight.classifier import amending
+from fewsight.classifier.multiclass import fitting
 from tests.helpers.commands import command
 from tests.helpers.images import pattern, samples
 
@@ -15,8 +15,8 @@ QUERIES = samples(range(11), [9])[0]
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(amending, "ALWAYS_IN_FULL", 40)
-    monkeypatch.setattr(amending, "MAX_AMENDED", 0.25)
+    monkeypatch.setattr(fitting, "MAX_ALWAYS_IN_FULL", 40)
+    monkeypatch.setattr(fitting, "MAX_INCREMENTAL_SHARE", 0.25)
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def fitted(backbone):
 @pytest.fixture
 def large(fitted):
     classifier = copy.copy(fitted)
-    classifier._editor = copy.copy(fitted._editor)
+    classifier._classifier = copy.copy(fitted._classifier)
     return classifier
 
 
@@ -50,12 +50,12 @@ def test_it_answers_nearly_as_a_full_fit_after_every_kind_of_change(large, monke
 
 
 @pytest.mark.parametrize("name", ["pooled", "probe"])
-def test_an_amended_expert_scores_as_a_fitted_one(large, name):
-    amended = large.update(*samples([0], range(2)))._current()
-    (expert,) = (expert for expert in amended.experts if expert.name == name)
-    support, labels = amended.gallery.tensors[expert.reads].roll(-amended.view, 1), amended.gallery.labels
-    states = amended.states[name], expert.fit(support, labels, 11)
-    scores = [expert.score(state, support[:, 0].float(), None) for state in states]
+def test_an_incrementally_fitted_member_scores_as_a_fitted_one(large, name):
+    amended = large.update(*samples([0], range(2)))._classifier.model
+    (member,) = (member for member in amended.ensemble.members if member.name == name)
+    support, labels = amended.data.gallery.tensors[member.reads].roll(-amended.view, 1), amended.data.gallery.labels
+    states = amended.ensemble.states[name], member.fit(support, labels, 11)
+    scores = [member.score(state, support[:, 0].float(), None) for state in states]
     assert np.corrcoef([(own - own.mean(1, keepdim=True)).flatten() for own in scores])[0, 1] > 0.97
 
 
@@ -78,6 +78,6 @@ def test_a_copy_is_reported_and_never_tested(large):
 
 def test_the_file_counts_the_changes_until_they_call_for_a_full_fit(large, tmp_path, capsys):
     large.update(*samples([11, 12], range(5))).save(file := tmp_path / "a.fewsight")
-    assert "10 photos came or went" in command(capsys, "inspect", file).out
+    assert "10 photos were added or removed" in command(capsys, "inspect", file).out
     assert FewShotClassifier.load(file).update(*samples([13], range(6))).findings_.amended == 0
-    assert "came or went" not in command(capsys, "update", file, "--refit").out
+    assert "were added or removed" not in command(capsys, "update", file, "--refit").out

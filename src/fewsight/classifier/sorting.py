@@ -1,7 +1,4 @@
-"""Deciding which folder and name each photo of a heap gets.
-
-Sorting a heap into class folders.
-"""
+"""Sorting unlabelled photos into class folders."""
 
 import hashlib
 import os
@@ -18,8 +15,7 @@ from filelock import FileLock, Timeout
 
 from fewsight.classifier.model import FittedModel
 from fewsight.classifier.photos import Photo, file_of, unlabelled_photos
-from fewsight.classifier.sorting.cutoff import lowest_probability, reasons_for_doubt
-from fewsight.classifier.sorting.placing import (
+from fewsight.classifier.placing import (
     Link,
     Names,
     Placement,
@@ -28,18 +24,32 @@ from fewsight.classifier.sorting.placing import (
     is_free_for,
     place_all,
 )
-from fewsight.classifier.sorting.record import RECORD_FORMAT, SortRecord, identity_of
 from fewsight.core.csv_output import write_sheet
 from fewsight.core.errors import FewsightError, UsageError, printable, some
-from fewsight.core.files import require_writable
+from fewsight.core.files import require_writable, short_digest
+from fewsight.core.formats import FileFormat
 from fewsight.core.progress import log
+from fewsight.core.settings import Settings
 from fewsight.data.archives import is_archive
 from fewsight.data.images import ImageError
 from fewsight.data.names import LIST, RECORD, UNKNOWN, UNSURE
 
+_COLUMNS = ["path", "folder", "name", "label", "probability", "unknown", "error"]
 
-class SortPlan(NamedTuple):
-    """The heap's ``sources`` with their ``placements``, and the ``record`` of those and of earlier heaps."""
+
+class SortRecord(Settings):
+    """What a sorted folder remembers, so that a later sort can go on. It is written before any file is placed."""
+
+    classifier: str
+    target_accuracy: float
+    placements: list[Placement]
+
+
+RECORD_FORMAT = FileFormat("sort", 1, SortRecord)
+
+
+class _SortPlan(NamedTuple):
+    """The photos' ``sources`` with their ``placements``, and the ``record`` of those and of earlier sorts."""
 
     sources: list[Path]
     placements: list[Placement]
@@ -55,72 +65,9 @@ class _Answer(NamedTuple):
     unknown: bool
 
 
-def plan_sort(fitted: FittedModel, photos: Sequence[Photo], out: Path, record: SortRecord, cache: bool) -> SortPlan:
-    """A photo that the ``record`` has keeps its place, and is not classified again."""
-    recorded, rows = list(record.placements), _rows_in(record, photos)
-    earlier = [(file_of(photos[number]), recorded[row]) for number, row in rows.items()]
-    for row, placement in zip(rows.values(), as_moved_by_hand(out, earlier), strict=True):
-        recorded[row] = placement
-
-    new, answers, unreadable = [number for number in range(len(photos)) if number not in rows], {}, []
-    outcomes = fitted.classify([photos[number] for number in new], fitted.choices.rejection_rate, cache)
-    for number, outcome in zip(new, outcomes, strict=True):
-        if isinstance(outcome, ImageError):
-            unreadable.append(ImageError(photos[number].name, outcome.cause))
-        else:
-            answers[number] = _Answer(outcome.label, outcome.probability, outcome.unknown)
-
-    names: dict[str, Names] = defaultdict(Names)
-    for placement in recorded:
-        names[placement.folder].reserve(placement.name)
-    folders = _folders(fitted, list(answers.values()), record.target_accuracy)
-    for (number, answer), folder in zip(answers.items(), folders, strict=True):
-        file, rows[number] = file_of(photos[number]), len(recorded)
-        name = names[folder].take(file.stem, file.suffix, partial(is_free_for, file, out / folder))
-        place = {"path": photos[number].name, "folder": folder, "name": name, "digest": _digest(file)}
-        recorded.append(Placement(**place, **answer._asdict()))
-
-    sources, placements = [file_of(photos[n]) for n in sorted(rows)], [recorded[rows[n]] for n in sorted(rows)]
-    return SortPlan(sources, placements, unreadable, record.model_copy(update={"placements": recorded}))
-
-
-def _rows_in(record: SortRecord, photos: Sequence[Photo]) -> dict[int, int]:
-    """The record's row for the number of each photo that it has. A file that the heap holds twice has two."""
-    unclaimed: dict[str, deque[int]] = defaultdict(deque)
-    rows = {}
-    for row, placement in enumerate(record.placements):
-        unclaimed[placement.digest].append(row)
-    for number, file in enumerate(map(file_of, photos) if unclaimed else []):
-        with suppress(OSError):  # decoding reports it
-            if file.is_file() and (own := unclaimed.get(_digest(file))):
-                rows[number] = own.popleft()
-    return rows
-
-
-def _folders(fitted: FittedModel, answers: list[_Answer], target: float) -> list[str]:
-    probabilities = np.array([answer.probability for answer in answers if not answer.unknown])
-    lowest = 0.0 if fitted.choices.one_class else lowest_probability(probabilities, fitted.findings, target)
-    own = folder_names(fitted.classes)
-
-    def folder(answer: _Answer) -> str:
-        if answer.unknown:
-            return UNKNOWN
-        return UNSURE if lowest is None or answer.probability < lowest else own[answer.label]
-
-    return list(map(folder, answers))
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, lambda: hashlib.sha256(os.fsencode(file.name) + b"/")).hexdigest()[:24]
-
-
-_COLUMNS = ["path", "folder", "name", "label", "probability", "unknown", "error"]
-
-
 @dataclass(frozen=True)
 class Sorting:
-    """Where the photos of a heap went, or would go.
+    """Where the photos of a sort went, or would go.
 
     Attributes:
         placements: For each readable photo, in order: its ``path``, the ``folder`` and ``name`` that it got, and the
@@ -153,25 +100,24 @@ class Sorting:
 
 
 def sort_photos(
-    fitted: FittedModel,
+    model: FittedModel,
     paths: Sequence[str],
     out: Path,
-    target_accuracy: float = 0.95,
-    *,
-    link: Link | None = None,
-    dry_run: bool = False,
-    cache: bool = True,
+    target_accuracy: float,
+    link: Link | None,
+    dry_run: bool,
+    cache: bool,
 ) -> Sorting:
     """``paths`` are images, folders and archives."""
     check_request(paths, target_accuracy, link)
     require_writable(out / LIST)
-    folders = folder_names(fitted.classes)
+    folders = folder_names(model.classes)
     photos = unlabelled_photos(paths, [out / name for name in (*folders.values(), UNSURE, UNKNOWN)])
     if renamed := [f"{label!r} goes to {name!r}" for label, name in folders.items() if name != str(label)]:
         log.warning(printable(f"Not every label can be a folder's name on all systems: {some(renamed)}."))
-    cautions = [] if fitted.choices.one_class else list(reasons_for_doubt(fitted.findings, target_accuracy))
+    cautions = model.sorting_cautions(target_accuracy)
     with nullcontext() if dry_run else _locked(out):
-        plan = plan_sort(fitted, photos, out, _record_to_continue(fitted, out, target_accuracy), cache)
+        plan = _plan(model, photos, out, _record_to_continue(model, out, target_accuracy), cache)
         placed = 0 if dry_run else _carry_out(plan, out, link)
     for caution in cautions:
         log.warning(printable(caution))
@@ -187,9 +133,9 @@ def check_request(paths: Sequence[str], target_accuracy: float, link: Link | Non
         raise UsageError(f"{archives[0]}: a link cannot lead into an archive. Unpack it, or let the photos be copied.")
 
 
-def _record_to_continue(fitted: FittedModel, out: Path, target_accuracy: float) -> SortRecord:
+def _record_to_continue(model: FittedModel, out: Path, target_accuracy: float) -> SortRecord:
     """One folder holds one classifier's answers: with another's, a photo could come to lie in two classes."""
-    fresh = SortRecord(classifier=identity_of(fitted), target_accuracy=target_accuracy, placements=[])
+    fresh = SortRecord(classifier=_identity(model), target_accuracy=target_accuracy, placements=[])
     if not (out / RECORD).exists():
         if os.path.lexists(out / LIST):
             raise FewsightError(f"{out / LIST}: this file would be overwritten. Move it, or sort into another folder.")
@@ -206,7 +152,17 @@ def _record_to_continue(fitted: FittedModel, out: Path, target_accuracy: float) 
     raise FewsightError(f"{out}: this folder was filled by {difference}. Sort into a new folder.")
 
 
-def _carry_out(plan: SortPlan, out: Path, link: Link | None) -> int:
+def _identity(model: FittedModel) -> str:
+    """A digest of what the model was made from, which is the same before it is saved and after."""
+    data, backbones = model.data, [backbone.name for backbone in model.embedder.backbones]
+    galleries = (data.gallery, data.unlabelled, data.negatives)
+    photos = [sorted((repr(entry.label), entry.id) for entry in gallery.entries) for gallery in galleries]
+    return short_digest(
+        [backbones, photos, [model.settings, model.framing], sorted(map(repr, data.descriptions.items()))]
+    )
+
+
+def _carry_out(plan: _SortPlan, out: Path, link: Link | None) -> int:
     RECORD_FORMAT.write_json(out / RECORD, plan.record, indent=None)
     try:
         return place_all(out, plan.sources, plan.placements, link)
@@ -229,3 +185,63 @@ def _locked(out: Path) -> Iterator[None]:
         except Timeout:
             raise FewsightError(f"{out}: another program is sorting into this folder.") from None
         yield
+
+
+def _plan(model: FittedModel, photos: Sequence[Photo], out: Path, record: SortRecord, cache: bool) -> _SortPlan:
+    """A photo that the ``record`` has keeps its place, and is not classified again."""
+    recorded, rows = list(record.placements), _rows_in(record, photos)
+    earlier = [(file_of(photos[number]), recorded[row]) for number, row in rows.items()]
+    for row, placement in zip(rows.values(), as_moved_by_hand(out, earlier), strict=True):
+        recorded[row] = placement
+
+    new, answers, unreadable = [number for number in range(len(photos)) if number not in rows], {}, []
+    outcomes = model.classify([photos[number] for number in new], cache)
+    for number, (outcome, _) in zip(new, outcomes, strict=True):
+        if isinstance(outcome, ImageError):
+            unreadable.append(ImageError(photos[number].name, outcome.cause))
+        else:
+            answers[number] = _Answer(outcome.label, outcome.probability, outcome.unknown)
+
+    names: dict[str, Names] = defaultdict(Names)
+    for placement in recorded:
+        names[placement.folder].reserve(placement.name)
+    folders = _folders(model, list(answers.values()), record.target_accuracy)
+    for (number, answer), folder in zip(answers.items(), folders, strict=True):
+        file, rows[number] = file_of(photos[number]), len(recorded)
+        name = names[folder].take(file.stem, file.suffix, partial(is_free_for, file, out / folder))
+        place = {"path": photos[number].name, "folder": folder, "name": name, "digest": _digest(file)}
+        recorded.append(Placement(**place, **answer._asdict()))
+
+    sources, placements = [file_of(photos[n]) for n in sorted(rows)], [recorded[rows[n]] for n in sorted(rows)]
+    return _SortPlan(sources, placements, unreadable, record.model_copy(update={"placements": recorded}))
+
+
+def _rows_in(record: SortRecord, photos: Sequence[Photo]) -> dict[int, int]:
+    """The record's row for the number of each photo that it has. A file that is given twice has two."""
+    unclaimed: dict[str, deque[int]] = defaultdict(deque)
+    rows = {}
+    for row, placement in enumerate(record.placements):
+        unclaimed[placement.digest].append(row)
+    for number, file in enumerate(map(file_of, photos) if unclaimed else []):
+        with suppress(OSError):  # decoding reports it
+            if file.is_file() and (own := unclaimed.get(_digest(file))):
+                rows[number] = own.popleft()
+    return rows
+
+
+def _folders(model: FittedModel, answers: list[_Answer], target: float) -> list[str]:
+    probabilities = np.array([answer.probability for answer in answers if not answer.unknown])
+    lowest = model.min_probability(probabilities, target)
+    own = folder_names(model.classes)
+
+    def folder(answer: _Answer) -> str:
+        if answer.unknown:
+            return UNKNOWN
+        return UNSURE if lowest is None or answer.probability < lowest else own[answer.label]
+
+    return list(map(folder, answers))
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, lambda: hashlib.sha256(os.fsencode(file.name) + b"/")).hexdigest()[:24]

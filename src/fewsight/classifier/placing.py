@@ -1,6 +1,6 @@
-"""Names for the sorted folders and files, which stay valid and distinct on Linux, macOS and Windows.
+"""The files of a sorted folder: their names, and copying or linking them into place.
 
-Putting files into the sorted folders. Nothing that is there is ever replaced.
+Names stay valid and distinct on Linux, macOS and Windows. No file that is there is ever replaced.
 """
 
 import errno
@@ -66,9 +66,9 @@ def _safe(label: str) -> str:
     return f"_{name}" if not name or _DEVICE.match(name) else name
 
 
-def _shortened(text: str, most_bytes: int) -> str:
-    text = text[: max(0, most_bytes)]
-    while text and len(os.fsencode(text)) > most_bytes:
+def _shortened(text: str, max_bytes: int) -> str:
+    text = text[: max(0, max_bytes)]
+    while text and len(os.fsencode(text)) > max_bytes:
         text = text[:-1]
     return text
 

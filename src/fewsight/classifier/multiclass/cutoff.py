@@ -1,21 +1,20 @@
-"""The probability from which a heap's photos can be sorted, so that a chosen share of the sorted ones is right."""
+"""The probability from which photos can be sorted, so that a chosen share of the sorted ones is right."""
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy  # its subpackages load at first use
 
-from fewsight.classifier.findings import Findings, wilson_interval
+from fewsight.classifier.findings import BANDS, Findings, wilson_interval
 from fewsight.core.errors import counted, some
 
 _MIN_MARGIN, _SAMPLING_MARGIN, _WIDEST_MARGIN = 0.1, 3.8, 1.0
-_BANDS = 5
 _RISK = 0.05
 
 
-def lowest_probability(probabilities: np.ndarray, findings: Findings, target: float) -> float | None:
+def min_probability(probabilities: np.ndarray, findings: Findings, target: float) -> float | None:
     """The threshold that sorts the most answers [n] whose mean chance of being right is ``target``. None sorts none.
 
     An answer that is more likely wrong than right is not sorted, however many sure ones would make up for it.
@@ -23,13 +22,13 @@ def lowest_probability(probabilities: np.ndarray, findings: Findings, target: fl
     if _is_out_of_reach(findings, target):
         return None
     ranked = np.sort(probabilities[probabilities >= min(0.5, target)])[::-1]
-    means = expit(_log_odds(ranked) - _margin(findings)).cumsum() / np.arange(1, len(ranked) + 1)
+    means = scipy.special.expit(_log_odds(ranked) - _margin(findings)).cumsum() / np.arange(1, len(ranked) + 1)
     ends_a_tie = np.diff(ranked, append=-1) < 0
     enough = ranked[(means >= target) & ends_a_tie]
     return float(enough[-1]) if len(enough) else None
 
 
-def reasons_for_doubt(findings: Findings, target: float) -> Iterator[str]:
+def cautions(findings: Findings, target: float) -> Iterator[str]:
     """Why the held-out photos cannot vouch for the target, if they cannot."""
     if target == 0:
         return
@@ -57,13 +56,13 @@ def _is_out_of_reach(findings: Findings, target: float) -> bool:
     """
     if findings.accuracy is None or not findings.reliability:
         return False
-    least = math.floor(target * _BANDS) / _BANDS
-    sure = sum(band.tested for band in findings.reliability if band.probability >= least)
+    lowest = math.floor(target * BANDS) / BANDS
+    sure = sum(band.tested for band in findings.reliability if band.probability >= lowest)
     return 2 * (1 - findings.accuracy / 100) ** 2 / (sure + 2) > 1 - target
 
 
 def _margin(findings: Findings) -> float:
-    """In log-odds. Lucky held-out photos never narrow it: the fit has made its probabilities surer for those."""
+    """The safety margin, in log-odds. Lucky held-out photos never narrow it, since the calibration counted them."""
     bands = findings.reliability
     tested = sum(band.tested for band in bands)
     if not tested:
@@ -75,4 +74,4 @@ def _margin(findings: Findings) -> float:
 
 
 def _log_odds(probabilities: np.ndarray | float) -> Any:
-    return logit(np.clip(probabilities, 1e-6, 1 - 1e-6))
+    return scipy.special.logit(np.clip(probabilities, 1e-6, 1 - 1e-6))

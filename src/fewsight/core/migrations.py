@@ -1,0 +1,73 @@
+"""Migrations of stored headers, from each format version to the next.
+
+This is the only module that knows what old headers looked like. Each function takes a header's JSON and returns that of
+the next version. A version that only added keys with defaults needs no function. Old classifiers also hold tensors
+that new ones do not; ``classifier/legacy.py`` reads those.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+Json = dict[str, Any]
+
+_FIRST_PIXEL_RULE = {"version": 1}
+
+
+def _draft_from_1(header: Json) -> Json:
+    """Version 1 had one way to decode photos and one to embed them, and recorded neither."""
+    return {"embedding": 1, "pixel_rule": _FIRST_PIXEL_RULE} | header
+
+
+def _classifier_from_1(header: Json) -> Json:
+    """Its findings knew photos only by name, so a photo whose name is shared gets no id."""
+    findings, by_name = header["findings"], defaultdict(list)
+    for name, label, photo_id in header["photos"]:
+        by_name[name].append({"name": name, "label": label, "id": photo_id})
+
+    def id_of(suspect: Json) -> str | None:
+        ids = {photo["id"] for photo in by_name[suspect["name"]] if photo["label"] == suspect["label"]}
+        return ids.pop() if len(ids) == 1 else None
+
+    duplicate_ids, contradictions = [], []
+    for names in findings["duplicates"]:
+        photos = [photo for name in dict.fromkeys(names) for photo in by_name[name]]
+        photos = photos if len(photos) == len(names) else []
+        duplicate_ids.append([photo["id"] for photo in photos])
+        labels = list({repr(photo["label"]): photo["label"] for photo in photos}.values())
+        if len(labels) > 1:
+            contradictions.append({"names": [photo["name"] for photo in photos], "labels": labels})
+    added = {
+        "untested": [result["label"] for result in findings["classes"] if not result["tested"]],
+        "fixed_camera": [],
+        "copies": [],
+        "duplicate_ids": duplicate_ids,
+        "contradictions": contradictions,
+        "suspects": [suspect | {"id": id_of(suspect)} for suspect in findings["suspects"]],
+    }
+    return _draft_from_1(header) | {"findings": findings | added}
+
+
+def _without_fine_tune(header: Json) -> Json:
+    """The option is gone. A classifier that used it is recognised by the adapter among its tensors."""
+    return header | {"choices": {key: value for key, value in header["choices"].items() if key != "fine_tune"}}
+
+
+def _change_from_1(header: Json) -> Json:
+    earlier = _without_fine_tune(header["earlier"])
+    return header | {"earlier": {"config": earlier.pop("choices"), "framing": None} | earlier}
+
+
+def migrate_onnx_metadata(metadata: Json) -> Json:
+    """ONNX files have no version. The first release's lack the keys that were added since."""
+    return {"pixel_rule": _FIRST_PIXEL_RULE, "image_size": 224, "one_class": False, "precision": "float32"} | metadata
+
+
+MIGRATIONS: dict[tuple[str, int], Callable[[Json], Json]] = {
+    ("classifier", 1): _classifier_from_1,
+    ("classifier", 2): _without_fine_tune,
+    ("draft", 1): _draft_from_1,
+    ("draft", 2): _without_fine_tune,
+    ("change", 1): _change_from_1,
+}
+"""By the kind of file and the version that is migrated from."""
