@@ -24,7 +24,6 @@ from PIL import Image
 
 import fewsight
 from fewsight import accel
-from fewsight.accel.onednn import is_amd_with_avx512
 from fewsight.core.device import Runtime
 
 REPEATS, WARM_UP = 16, 4  # each half on and half off
@@ -48,18 +47,6 @@ def embedding(tick: Tick) -> None:
     with accel.reusing_memory():
         for _ in range(WARM_UP + REPEATS):
             tick((folded if accel.enabled("folding") else model).embed(images))
-
-
-@torch.no_grad()
-def transformer(tick: Tick, bfloat16: bool = False) -> None:
-    from transformers import Dinov2Config, Dinov2Model
-
-    network = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6)).eval().requires_grad_(False)
-    with accel.reusing_memory():
-        for _ in range(WARM_UP + REPEATS):
-            with torch.autocast("cpu", enabled=bfloat16), accel.accelerated(network):
-                network(torch.randn(2, 3, 224, 224))
-            tick()
 
 
 def with_torchs_convolutions(work: Work, tick: Tick) -> None:
@@ -88,10 +75,6 @@ def cases(data: Path) -> Iterator[tuple[str, str, Work]]:
     yield "search", *qpn
     yield "transport", *step("deepemd-conv4-cpu", ", 20 images", small | {"stages": [{"batch": False}]})
     yield "folding", *batch
-    if is_amd_with_avx512():
-        yield "onednn", "Embedding 2 images with DINOv2-small", transformer
-        if Runtime.choose("cpu").precision == "bfloat16":
-            yield "onednn", "The same in bfloat16", partial(transformer, bfloat16=True)
 
 
 def milliseconds(work: Work, clock: Callable[[], float], toggled: str | None = None) -> list[float]:

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 from fewsight.accel import accelerated, without
 from fewsight.accel.first_block import convolve_norm_pool
-from fewsight.accel.onednn import OneDNNProducts
 from fewsight.accel.winograd import Winograd
 from fewsight.methods.ops.transport import optimal_flow
 from tests.helpers.networks import kernels_behind, on_x86, random_norm
@@ -171,26 +170,6 @@ def test_second_derivatives_are_those_of_torchs_layers():
     with torch.autocast("cpu"):  # the first block stays in float32
         rounded = run(network[:4], pixels, second_order=True)
     assert_near(derivative(rounded), derivative(network[:4](pixels)), 1e-3)
-
-
-@pytest.mark.parametrize(("amd", "kernels"), [(True, {"Convolution"}), (False, set())])
-def test_linear_layers_run_as_convolutions_on_amds_cores_alone(monkeypatch, amd, kernels):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": amd})
-    layer, tokens = nn.Linear(6, 5).eval(), torch.randn(2, 3, 6)
-    with accelerated(layer):
-        ours = layer(tokens)
-    assert kernels_behind(ours, ["Convolution"]) == kernels
-    assert_close(ours, layer(tokens))
-
-
-@pytest.mark.parametrize("options", [{}, {"scale": 0.3}, {"attn_mask": torch.eye(9).bool()}, {"is_causal": True}])
-def test_rerouted_attention_gives_torchs_answer(options):
-    query, key, value = torch.randn(3, 2, 4, 9, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
-    key = key + 8  # real keys share a large mean
-    expected = F.scaled_dot_product_attention(query.float(), key.float(), value.float(), **options)
-    with torch.autocast("cpu"), OneDNNProducts():
-        assert_close(F.scaled_dot_product_attention(query, key, value, **options).float(), expected, atol=0.03, rtol=0)
 
 
 def test_the_transport_kernel_finds_what_scipy_does():

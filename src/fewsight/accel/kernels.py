@@ -17,7 +17,6 @@ import torch
 from torch import Tensor, nn
 
 from fewsight.accel.dispatch import enabled, has_hooks, is_rerouted
-from fewsight.accel.onednn import OneDNNProducts, suits_onednn
 
 _MIN_CHANNELS = 32  # the widest vector of any kernel
 _MAX_THREADS = 4  # torch's convolutions share work more finely
@@ -190,8 +189,6 @@ def accelerated(network: nn.Module, *, second_order: bool = False, calls_batch_n
                     run = _run_sequence if isinstance(module, nn.Sequential) else _run_layer
                     vars(module)["forward"] = partial(run, module, needs)
                     undo.callback(vars(module).pop, "forward", None)
-            if enabled("onednn") and suits_onednn(network):
-                undo.enter_context(OneDNNProducts())
         yield
 
 
