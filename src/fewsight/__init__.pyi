@@ -11,9 +11,9 @@ from .core.features import Features as Features
 from .core.features import FeatureShape as FeatureShape
 from .core.settings import Settings as Settings
 from .core.version import __version__ as __version__
+from .data.episodes import EpisodeSampler as EpisodeSampler
 from .data.images import ImageError as ImageError
 from .data.preparing.prepare import prepare as prepare
-from .data.sampler import EpisodeSampler as EpisodeSampler
 from .evaluation.compare import compare as compare
 from .evaluation.comparison import Comparison as Comparison
 from .evaluation.curve import Curve as Curve

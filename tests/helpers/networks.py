@@ -23,8 +23,9 @@ def built_in(name, **settings):
     return BACKBONES[name](BACKBONES[name].Settings(**TINY[name] | settings))
 
 
-def kernels_behind(result, names=("_Pooled", "Winograd", "NormPoolActivate")):
-    """Those of ``names`` that autograd recorded on the way to ``result``."""
+def kernels_behind(result):
+    """The kernels that autograd recorded on the way to ``result``."""
+    names = ("_Pooled", "Winograd", "NormPoolActivate")
     seen, waiting = set(), [result.grad_fn]
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:

@@ -18,6 +18,7 @@ from fewsight.core.errors import UsageError
 # torch has no public way to ask for a module's hooks.
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _LEFT_OUT = ContextVar[tuple[str, ...]]("left_out", default=())
+_MAX_DESCRIPTORS = 2**24  # the CPU's kernel counts positions in float32
 
 
 def enabled(name: str = "") -> bool:
@@ -45,9 +46,6 @@ def has_hooks(module: nn.Module) -> bool:
 def is_rerouted(module: nn.Module) -> bool:
     """Whether another tool, such as ``torch.compile``, has already replaced what a call of this module does."""
     return "forward" in vars(module) or vars(module).get("_compiled_call_impl") is not None
-
-
-_MAX_DESCRIPTORS = 2**24  # the CPU's kernel counts positions in float32
 
 
 class Search(NamedTuple):

@@ -15,8 +15,20 @@ from numba import njit
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewsight.accel.product import ROWS, channel_vectors, product, scratch
-from fewsight.accel.simd import LANES, beats, equals, leaked, load, repeat, select, store
+from fewsight.accel.simd import (
+    LANES,
+    ROWS,
+    beats,
+    channel_vectors,
+    equals,
+    leaked,
+    load,
+    product,
+    repeat,
+    scratch,
+    select,
+    store,
+)
 from fewsight.accel.threads import arrays, compiled, share_out
 
 _TERMS = 28  # 3 × 3 × 3 inputs, and a 1 for the bias

@@ -12,11 +12,8 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from fewsight.accel.product import scratch
-from fewsight.accel.simd import LANES, any_lane, beats, load, multiply_add, repeat, select, store
+from fewsight.accel.simd import LANES, ROWS, any_lane, beats, load, multiply_add, repeat, scratch, select, store
 from fewsight.accel.threads import arrays, compiled, share_out
-
-_ROWS = 6
 
 
 class FusedSearch(torch.autograd.Function):
@@ -70,7 +67,7 @@ def _search(
     """Fill in the results of queries ``start`` to ``stop``, counted through all episodes."""
     _, queries, channels = query.shape
     classes, k = support.shape[1], similarity.shape[3]
-    panel, sums = scratch(channels * LANES), scratch(_ROWS * LANES)
+    panel, sums = scratch(channels * LANES), scratch(ROWS * LANES)
     best, place = scratch(k * LANES), scratch(k * LANES)
     while start < stop:
         e, first = divmod(start, queries)
@@ -83,7 +80,7 @@ def _search(
             best[:] = -np.inf
             place[:] = 0
             last = counts[e, n] - 1
-            for m in range(0, last + 1, _ROWS):
+            for m in range(0, last + 1, ROWS):
                 # Past the end, the last row is multiplied again, and those sums are dropped.
                 r0, r1 = np.uintp(rows[e, n, m]), np.uintp(rows[e, n, min(m + 1, last)])
                 r2, r3 = np.uintp(rows[e, n, min(m + 2, last)]), np.uintp(rows[e, n, min(m + 3, last)])
@@ -103,7 +100,7 @@ def _search(
                 store(sums, 3 * LANES, s3)
                 store(sums, 4 * LANES, s4)
                 store(sums, 5 * LANES, s5)
-                for row in range(min(_ROWS, last + 1 - m)):
+                for row in range(min(ROWS, last + 1 - m)):
                     # Tested out here: entering _insert costs reference counts on its arrays.
                     if any_lane(beats(load(sums, row * LANES), load(best, (k - 1) * LANES))):
                         _insert(best, place, k, load(sums, row * LANES), m + row)

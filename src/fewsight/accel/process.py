@@ -18,6 +18,7 @@ from fewsight.accel.dispatch import enabled
 _MAX_BYTES = 2**32
 _BLOCK_BYTES = 30 * 2**20  # glibc never extends its heap for a block of over 32 MiB
 _OUTERMOST = Lock()  # one stretch serves the blocks within it too
+_VALUES = 2**17  # torch leaves a smaller tensor to one thread
 
 
 @contextmanager
@@ -46,9 +47,6 @@ def reusing_memory() -> Iterator[None]:
         libc.free(last)
         libc.malloc_trim(0)
         _OUTERMOST.release()
-
-
-_VALUES = 2**17  # torch leaves a smaller tensor to one thread
 
 
 @contextmanager

@@ -15,8 +15,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from fewsight.accel.product import ROWS, channel_vectors, product, scratch
-from fewsight.accel.simd import LANES, linear_map, load, repeat, store
+from fewsight.accel.simd import LANES, ROWS, channel_vectors, linear_map, load, product, repeat, scratch, store
 from fewsight.accel.threads import arrays, compiled, empty_maps, share_out
 
 _AT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]], float)

@@ -25,8 +25,7 @@ from fewsight.data.folders import ClassFiles, Folder, is_image
 from fewsight.data.images import ImageLike as ImageLike
 from fewsight.data.images import fit_rule, read_image, unwrapped
 from fewsight.data.label_files import ChosenColumns
-from fewsight.data.labelled import LabelledData, open_data
-from fewsight.data.layouts import WHOLE
+from fewsight.data.labelled import WHOLE, LabelledData, open_data
 from fewsight.data.listed import has_label_file
 from fewsight.data.names import RECORD, UNKNOWN, UNSURE, text_key
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule

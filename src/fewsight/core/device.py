@@ -83,6 +83,34 @@ def full_float32(device: torch.device) -> Iterator[None]:
         convolutions.fp32_precision = earlier
 
 
+@contextmanager
+def repeatable(device: torch.device, threads: int) -> Iterator[None]:
+    """Fix what decides the order of additions, and give the caller's settings and random state back after."""
+    threads_earlier = torch.get_num_threads()
+    strict_earlier = torch.are_deterministic_algorithms_enabled()
+    warn_earlier = torch.is_deterministic_algorithms_warn_only_enabled()
+    cuda = device.type == "cuda"
+    torch.set_num_threads(threads)
+    if cuda:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with torch.random.fork_rng([device] if cuda else []), full_float32(device):
+            yield
+    finally:
+        torch.set_num_threads(threads_earlier)
+        if cuda:
+            torch.use_deterministic_algorithms(strict_earlier, warn_only=warn_earlier)
+
+
+def seed_generators(device: torch.device, seed: int) -> None:
+    """On the CPU, only its own generator: seeding the devices that are not in use takes a millisecond."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)
+
+
 def _contiguous(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return tuple(maps.contiguous() for maps in inputs)
 
@@ -138,31 +166,3 @@ def _has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device) >= (8, 0)
     capabilities = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-
-
-@contextmanager
-def repeatable(device: torch.device, threads: int) -> Iterator[None]:
-    """Fix what decides the order of additions, and give the caller's settings and random state back after."""
-    threads_earlier = torch.get_num_threads()
-    strict_earlier = torch.are_deterministic_algorithms_enabled()
-    warn_earlier = torch.is_deterministic_algorithms_warn_only_enabled()
-    cuda = device.type == "cuda"
-    torch.set_num_threads(threads)
-    if cuda:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        with torch.random.fork_rng([device] if cuda else []), full_float32(device):
-            yield
-    finally:
-        torch.set_num_threads(threads_earlier)
-        if cuda:
-            torch.use_deterministic_algorithms(strict_earlier, warn_only=warn_earlier)
-
-
-def seed_generators(device: torch.device, seed: int) -> None:
-    """On the CPU, only its own generator: seeding the devices that are not in use takes a millisecond."""
-    if device.type == "cpu":
-        torch.default_generator.manual_seed(seed)
-    else:
-        torch.manual_seed(seed)

@@ -30,6 +30,18 @@ class UsageError(FewsightError):
     exit_status = 2
 
 
+class NotFound(FewsightError):
+    """The classifier has no such class or photo."""
+
+
+class Conflict(FewsightError):
+    """The request does not suit the classifier as it is now, such as a name that is taken."""
+
+
+class NotSaved(FewsightError):
+    """The classifier's file could not be written, so the edit was not made."""
+
+
 def require_extra(extra: str, job: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
         raise FewsightError(
@@ -63,13 +75,6 @@ def printable(text: str) -> str:
     return "".join(ascii(letter)[1:-1] if category(letter) in ("Cc", "Cs") else letter for letter in text)
 
 
-class NotFound(FewsightError):
-    """The classifier has no such class or photo."""
-
-
-class Conflict(FewsightError):
-    """The request does not suit the classifier as it is now, such as a name that is taken."""
-
-
-class NotSaved(FewsightError):
-    """The classifier's file could not be written, so the edit was not made."""
+def first_line(error: Exception) -> str:
+    """The start of another library's error message, short enough to quote in one of ours."""
+    return printable(str(error).partition("\n")[0][:150].rstrip(":"))

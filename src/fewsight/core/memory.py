@@ -28,6 +28,42 @@ from fewsight.core.progress import log
 _DIGEST_BYTES = 32
 _MAX_BYTES = {"images": 2**36, "embeddings": 2**33}
 _ADVICE = "Set FEWSIGHT_CACHE to another folder."
+_MAX_BYTES_IN_MEMORY = 2**31
+
+
+def room_on(device: torch.device) -> int:
+    """The bytes of memory that this process could have there."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # no container, or one without a limit
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    return total // ranks.local_world_size()
+
+
+def require_memory(size: int, device: torch.device, what: str, advice: str) -> None:
+    if size > (room := room_on(device)):
+        need = f"needs at least {size / 1e9:,.1f} GB of memory"
+        raise FewsightError(f"{what} {need}, and this machine has {room / 1e9:.1f} GB for it. {advice}")
+
+
+def scratch_tensor(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """An empty tensor of ``like``'s type: on its device, or in a temporary file if it is too large for that."""
+    size = prod(shape) * like.element_size()
+    if size <= room_on(like.device) // 3 and (size <= _MAX_BYTES_IN_MEMORY or not like.is_cpu):
+        return like.new_empty(shape)
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    require_disk(cache_folder(), size, "The embeddings")
+    with TemporaryFile(dir=cache_folder()) as file:  # the mapping outlives the name
+        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(like.dtype).view(shape)
+
+
+def require_disk(folder: Path, size: int, what: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise FewsightError(
+            f"{folder}: {what} need {size / 1e9:.1f} GB here, and {free / 1e9:.1f} GB are free. {_ADVICE}"
+        )
 
 
 def cached_array(
@@ -67,12 +103,13 @@ def cached_array(
         lock.release()
 
 
-def require_disk(folder: Path, size: int, what: str) -> None:
-    free = shutil.disk_usage(folder).free
-    if size > free:
-        raise FewsightError(
-            f"{folder}: {what} need {size / 1e9:.1f} GB here, and {free / 1e9:.1f} GB are free. {_ADVICE}"
-        )
+def drop_the_oldest(files: Iterable[Path], room: int) -> None:
+    """Until the rest fit in ``room`` bytes. A run that has one of these files mapped keeps it to its end."""
+    with suppress(OSError):  # another run may be doing the same
+        for file in sorted(files, key=lambda file: -file.stat().st_mtime):
+            room -= file.stat().st_size
+            if room < 0:
+                file.unlink()
 
 
 def _open(file: Path, shape: tuple[int, ...], dtype: type, size: int) -> tuple[np.ndarray, bytes] | None:
@@ -84,42 +121,3 @@ def _open(file: Path, shape: tuple[int, ...], dtype: type, size: int) -> tuple[n
             digest = opened.read()
             return np.memmap(opened, dtype, "r", shape=shape), digest
     return None
-
-
-def drop_the_oldest(files: Iterable[Path], room: int) -> None:
-    """Until the rest fit in ``room`` bytes. A run that has one of these files mapped keeps it to its end."""
-    with suppress(OSError):  # another run may be doing the same
-        for file in sorted(files, key=lambda file: -file.stat().st_mtime):
-            room -= file.stat().st_size
-            if room < 0:
-                file.unlink()
-
-
-_MAX_BYTES_IN_MEMORY = 2**31
-
-
-def room_on(device: torch.device) -> int:
-    """The bytes of memory that this process could have there."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # no container, or one without a limit
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
-    return total // ranks.local_world_size()
-
-
-def require_memory(size: int, device: torch.device, what: str, advice: str) -> None:
-    if size > (room := room_on(device)):
-        need = f"needs at least {size / 1e9:,.1f} GB of memory"
-        raise FewsightError(f"{what} {need}, and this machine has {room / 1e9:.1f} GB for it. {advice}")
-
-
-def scratch_tensor(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """An empty tensor of ``like``'s type: on its device, or in a temporary file if it is too large for that."""
-    size = prod(shape) * like.element_size()
-    if size <= room_on(like.device) // 3 and (size <= _MAX_BYTES_IN_MEMORY or not like.is_cpu):
-        return like.new_empty(shape)
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    require_disk(cache_folder(), size, "The embeddings")
-    with TemporaryFile(dir=cache_folder()) as file:  # the mapping outlives the name
-        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(like.dtype).view(shape)

@@ -41,10 +41,9 @@ def rank() -> int:
     return dist.get_rank() if world_size() > 1 else 0
 
 
-def shard(items: int, of: int | None = None) -> slice:
-    """This process's part of ``items`` things, or that of the process numbered ``of``."""
-    number = rank() if of is None else of
-    return slice(items * number // world_size(), items * (number + 1) // world_size())
+def shard(items: int) -> slice:
+    """This process's slice of ``range(items)``."""
+    return slice(items * rank() // world_size(), items * (rank() + 1) // world_size())
 
 
 def gather_results(work: Callable[[], Result]) -> list[Result]:

@@ -10,6 +10,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fewsight.core.errors import FewsightError, suggest
 
+Model = TypeVar("Model", bound=BaseModel)
+USER_INPUT = "user input"  # the context of validation for what a user wrote, as against a stored file
+
 
 class Settings(BaseModel):
     """Immutable settings in which an unknown key is an error.
@@ -25,10 +28,6 @@ class Settings(BaseModel):
 
     # Each of the hundred subclasses is compiled at first use, since a command needs only a few.
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
-
-
-Model = TypeVar("Model", bound=BaseModel)
-USER_INPUT = "user input"  # the context of validation for what a user wrote, as against a stored file
 
 
 class SettingError(FewsightError):

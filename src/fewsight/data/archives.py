@@ -15,11 +15,20 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import IO
 
-from fewsight.core.errors import FewsightError, counted, printable, some
+from fewsight.core.errors import FewsightError, counted, first_line, some
 from fewsight.core.progress import log
 
 ARCHIVE_NAME = re.compile(r"([^.].*?)\.(zip|tgz|tar(\.(gz|bz2|xz))?)", re.I)
-ARCHIVE_FAULTS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, RuntimeError)
+ARCHIVE_ERRORS = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    LZMAError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    UnicodeDecodeError,
+)
 MAX_FILES = 500_000
 MAX_BYTES = 20 * 10**9
 MAX_GROWTH = 100  # times the archive's own size, which images do not come near
@@ -120,10 +129,9 @@ def _unpack_whole(archive: Path, parent: Path, most_files: int, most_bytes: int)
         if archive.suffix.lower() == ".zip":  # its index shows a limit passed before anything is written
             list(_limited(archive, most_files, most_bytes))
         unpack(str(archive), _limited(archive, most_files, most_bytes), folder)
-    except (*ARCHIVE_FAULTS, UnicodeDecodeError) as error:
-        cause = printable(str(error).partition("\n")[0][:150].rstrip(":"))
+    except ARCHIVE_ERRORS as error:
         raise FewsightError(
-            f"{archive}: cannot be unpacked ({cause}). It may be cut off, need a password or have names that are "
+            f"{archive}: cannot be unpacked ({first_line(error)}). It may be cut off, need a password or have names that are "
             "not UTF-8. Unpack it yourself, and name the folder."
         ) from None
     return folder

@@ -18,6 +18,7 @@ from fewsight.data.decoded import ImageSet
 from fewsight.data.images import decode_image
 
 _WIDEST_RATIO = 4 / 3
+_TRIES = 10
 
 
 def augment(images: Tensor, size: int, settings: Augment) -> Tensor:
@@ -52,18 +53,6 @@ def change_colours(images: Tensor, brightness: Tensor, contrast: Tensor, saturat
     return torch.lerp(grey(images), images, saturation.view(-1, 1, 1, 1)).clamp(0, 255)
 
 
-def _erase(images: Tensor, chance: float) -> Tensor:
-    """Random erasing (Zhong et al., 2020): a grey box over 2% to 40% of some of the images."""
-    count, size = images.shape[:2]
-    area = torch.empty(count, 1).uniform_(0.02, 0.4)
-    area = torch.where(torch.rand(count, 1) < chance, area, 0)
-    stretch = torch.empty(count, 1).uniform_(-1, 1) * math.log(3.3) / 2
-    extent = (area.sqrt() * torch.cat([stretch, -stretch], 1).exp()).clamp(max=1)[..., None]
-    offset = (torch.arange(size) + 0.5) / size - torch.rand(count, 2, 1) * (1 - extent)
-    x, y = send((offset >= 0) & (offset < extent), images.device).unbind(1)
-    return images.masked_fill((x[:, None, :] & y[:, :, None])[..., None], 128)
-
-
 def crop_boxes(images: Tensor, corner: Tensor, extent: Tensor, flip: Tensor, size: int) -> Tensor:
     """Resample a box of each image [B, S, S, 3] to [B, size, size, 3]; past the edge, the image is mirrored.
 
@@ -76,9 +65,6 @@ def crop_boxes(images: Tensor, corner: Tensor, extent: Tensor, flip: Tensor, siz
     grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), -1)
     crops = F.grid_sample(images.permute(0, 3, 1, 2).float(), grid, "bilinear", "reflection", align_corners=False)
     return crops.permute(0, 2, 3, 1)
-
-
-_TRIES = 10
 
 
 def crop_files(images: ImageSet, index: Tensor, preprocessing: Preprocessing, smallest_area: float) -> Tensor:
@@ -109,3 +95,15 @@ def random_box(
             break
     left, top = x * max(0, width - box_width), y * max(0, height - box_height)
     return left, top, min(width, left + box_width), min(height, top + box_height)
+
+
+def _erase(images: Tensor, chance: float) -> Tensor:
+    """Random erasing (Zhong et al., 2020): a grey box over 2% to 40% of some of the images."""
+    count, size = images.shape[:2]
+    area = torch.empty(count, 1).uniform_(0.02, 0.4)
+    area = torch.where(torch.rand(count, 1) < chance, area, 0)
+    stretch = torch.empty(count, 1).uniform_(-1, 1) * math.log(3.3) / 2
+    extent = (area.sqrt() * torch.cat([stretch, -stretch], 1).exp()).clamp(max=1)[..., None]
+    offset = (torch.arange(size) + 0.5) / size - torch.rand(count, 2, 1) * (1 - extent)
+    x, y = send((offset >= 0) & (offset < extent), images.device).unbind(1)
+    return images.masked_fill((x[:, None, :] & y[:, :, None])[..., None], 128)

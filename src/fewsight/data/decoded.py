@@ -78,8 +78,7 @@ class ImageSet(ClassSet):
 
 def decode_classes(classes: ClassFiles, preprocessing: Preprocessing, rule: PixelRule | None = None) -> ImageSet:
     """All the images, class after class. Without a model's ``rule``, one is fitted to these images."""
-    counts = [len(files) for files in classes.files.values()]
-    rule = rule or classes.pixel_rule()
+    counts, rule = classes.counts, rule or classes.pixel_rule()
     pixels, content = _decode_or_recall(classes, preprocessing, rule)
     fingerprint = short_digest([content.hex(), list(classes.files), counts, preprocessing.model_dump()])
     return ImageSet(

@@ -210,9 +210,5 @@ def list_classes(folder: Path) -> ClassFiles:
     return classes_in(Folder(folder))
 
 
-def subfolders(folder: Path) -> list[str]:
-    return [each.name for each in Folder(folder).folders]
-
-
 def list_files(folder: Path) -> list[Path]:
     return list(Folder(folder).walk())

@@ -24,6 +24,13 @@ from fewsight.data import image_files
 from fewsight.data.image_files import MAX_PIXELS
 from fewsight.data.pixel_rule import MIN_LEVELS, NEW_RULE, PixelRule, opacity_levels
 
+Result = TypeVar("Result")
+ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Mapping[str, Any] | Image.Image | np.ndarray
+_CHANNELS = (1, 3, 4)
+_TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
+_LOADING = Lock()  # a caller may list one Pillow image or open file twice, and two threads must not read it at once
+_THUMBNAIL_SIDE = 128
+
 
 class ImageError(FewsightError):
     """An image that cannot be used. It has the image's ``name`` and the ``cause``.
@@ -56,7 +63,7 @@ class Decoded(NamedTuple):
 
 
 @dataclass
-class Layers:
+class _Layers:
     """An upright image before the pixel rule. ``colour`` is 8-bit, or else deep values [H, W, 1 or 3]."""
 
     colour: Image.Image | np.ndarray
@@ -64,104 +71,6 @@ class Layers:
     profile: bytes | None = None
     pages: int = 1
     lost_bits: bool = False
-
-
-def file_layers(image: Image.Image, rule: PixelRule) -> Layers:
-    profile, pages, bits = image.info.get("icc_profile"), image_files.page_count(image), image_files.stored_bits(image)
-    deep_colour, clear = image_files.has_deep_colour(image), image.info.get("transparency")
-    if deep_colour and rule.version > 1:
-        layers = _deep_layers(image_files.deep_colour(image), clear, rule)
-    elif image_files.has_deep_grey(image) and rule.version > 1:
-        layers = _deep_layers(np.asarray(image_files.upright(image))[..., None], clear, rule)
-    elif image_files.has_deep_grey(image):
-        values = np.asarray(image_files.upright(image))
-        grey = np.rint(np.nan_to_num(values * np.float32(255 if image.mode == "F" else 1 / 257))).clip(0, 255)
-        if clear is not None:
-            grey[values == clear] = 255
-        layers = Layers(Image.fromarray(grey.astype(np.uint8)).convert("RGB"), lost_bits=True)
-    else:
-        layers = _plain_layers(image_files.upright(image), lost_bits=deep_colour or bits > 8)
-    layers.profile, layers.pages = profile, pages
-    return layers
-
-
-def array_layers(array: np.ndarray, name: str | Path, rule: PixelRule) -> Layers:
-    deep = array.dtype != np.uint8
-    if deep and rule.version > 1:
-        return _deep_layers(array, None, rule)
-    if deep:
-        white = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
-        if not 0 <= array.min() <= array.max() <= white:
-            raise ImageError(name, f"an array of {array.dtype} must hold numbers from 0 to {white}")
-        array = np.rint(array * np.float32(255 / white)).astype(np.uint8)
-    return _plain_layers(_pillow_image(array), lost_bits=deep)
-
-
-def _plain_layers(image: Image.Image, lost_bits: bool) -> Layers:
-    alpha = None
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        alpha = np.asarray(image.getchannel("A"))
-    return Layers(image.convert("CMYK" if image.mode == "CMYK" else "RGB"), alpha, lost_bits=lost_bits)
-
-
-def _deep_layers(array: np.ndarray, clear: object, rule: PixelRule) -> Layers:
-    """From [H, W, 1 to 4], where an even number of channels ends in alpha. Pixels equal to ``clear`` do not show."""
-    values, alpha = array.astype(np.result_type(array.dtype, np.float32)), None
-    if values.shape[2] % 2 == 0:
-        values, alpha = values[..., :-1], rule.opacity(opacity_levels(values[..., -1]))
-    elif clear is not None:
-        alpha = rule.opacity(np.where((values == clear).all(2), 0, 255).astype(np.uint8))
-    values[~(np.abs(values) < 1e30)] = np.nan  # infinities, and the largest float as a mark for no data
-    if alpha is not None:
-        values[alpha == 0] = np.nan
-    return Layers(values, alpha)
-
-
-def flattened(layers: Layers, rule: PixelRule) -> Decoded:
-    colour, remarks, by_rule = layers.colour, [], False
-    if layers.pages > 1:
-        remarks.append(f"only the first of its {layers.pages} pages is used")
-    if isinstance(colour, np.ndarray):
-        levels, remark = rule.levels(colour)
-        colour, by_rule = _pillow_image(levels).convert("RGB"), True
-        remarks += filter(None, [remark])
-    picture = _to_srgb(colour, layers.profile)
-    hides_some = layers.alpha is not None and layers.alpha.min() < 255
-    if layers.alpha is not None and hides_some:
-        alpha = rule.opacity(layers.alpha)
-        behind = rule.background(np.asarray(picture), alpha)
-        picture = Image.composite(picture, Image.new("RGB", picture.size, behind), Image.fromarray(alpha))
-        by_rule = by_rule or behind != "white" or alpha is not layers.alpha
-    if (layers.lost_bits or hides_some) and np.ptp(np.asarray(picture), axis=(0, 1)).max() < MIN_LEVELS:
-        cause = "once it is cut to 8 bits" if layers.lost_bits else "on its background"
-        advice = ", by this model's older way of reading images; a new one keeps its contrast"
-        remarks.append(f"it is nearly blank {cause}{advice if rule.version == 1 else ''}")
-    return Decoded(picture, remarks, by_rule)
-
-
-def _pillow_image(array: np.ndarray) -> Image.Image:
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-
-
-def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    if profile:
-        try:
-            converted = ImageCms.profileToProfile(
-                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-            )
-            return converted or image
-        except ImageCms.PyCMSError:
-            pass  # viewers also ignore a profile that is broken or does not fit the pixels
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-Result = TypeVar("Result")
-ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Mapping[str, Any] | Image.Image | np.ndarray
-
-_CHANNELS = (1, 3, 4)
-_TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
-_LOADING = Lock()  # a caller may list one Pillow image or open file twice, and two threads must not read it at once
 
 
 def read_image(
@@ -184,13 +93,13 @@ def decode_image(
     """As ``read_image``, but the remarks are left to the caller."""
     with _opened(image, name) as opened:
         if isinstance(opened, np.ndarray):
-            layers = array_layers(opened, name, rule)
+            layers = _array_layers(opened, name, rule)
         else:
             if needed_size and opened is not image:
                 # Three times what is needed: the resampling filter then hides the JPEG decoder's coarser one.
                 opened.draft(None, (3 * needed_size, 3 * needed_size))
-            layers = file_layers(opened, rule)
-    return flattened(layers, rule)
+            layers = _file_layers(opened, rule)
+    return _flattened(layers, rule)
 
 
 def fit_rule(images: Iterable[ImageLike], rule: PixelRule = NEW_RULE) -> PixelRule:
@@ -201,9 +110,9 @@ def fit_rule(images: Iterable[ImageLike], rule: PixelRule = NEW_RULE) -> PixelRu
             layers = None
             with suppress(ImageError), _opened(image, "") as opened:
                 if isinstance(opened, np.ndarray):
-                    layers = array_layers(opened, "", rule)
+                    layers = _array_layers(opened, "", rule)
                 elif image_files.has_deep_grey(opened) or image_files.has_deep_colour(opened):
-                    layers = file_layers(opened, rule)
+                    layers = _file_layers(opened, rule)
             if layers and isinstance(layers.colour, np.ndarray):
                 yield layers.colour
 
@@ -219,6 +128,21 @@ def to_square(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
         box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
     size = preprocessing.decoded_size
     return np.asarray(image.resize((size, size), Image.Resampling[preprocessing.interpolation.upper()], box))
+
+
+def downscaled(picture: Image.Image, side: int) -> Image.Image:
+    """A copy without metadata, at most ``side`` wide and high."""
+    scale = min(1, side / max(picture.size))
+    small = picture.resize([max(1, round(length * scale)) for length in picture.size], reducing_gap=2)
+    small.info = {}
+    return small
+
+
+def make_thumbnail(picture: Image.Image) -> bytes:
+    """The whole photo, with none of its metadata."""
+    buffer = io.BytesIO()
+    downscaled(picture, _THUMBNAIL_SIDE).save(buffer, "JPEG", quality=80, optimize=True)
+    return buffer.getvalue()
 
 
 def all_readable(outcomes: list[Result | ImageError], most_shown: int | None = None) -> list[Result]:
@@ -260,6 +184,10 @@ def as_pixels(image: Any, name: str | Path) -> np.ndarray:
     if array.shape[0] * array.shape[1] > MAX_PIXELS:
         raise ImageTooLarge(name, _TOO_LARGE)
     return np.atleast_3d(array)
+
+
+def pillow_image(array: np.ndarray) -> Image.Image:
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
 @contextmanager
@@ -307,19 +235,87 @@ def _failing_as(name: str | Path) -> Iterator[None]:
         raise ImageError(name, f"the image is truncated or damaged ({str(error).strip()})") from None
 
 
-def downscaled(picture: Image.Image, side: int) -> Image.Image:
-    """A copy without metadata, at most ``side`` wide and high."""
-    scale = min(1, side / max(picture.size))
-    small = picture.resize([max(1, round(length * scale)) for length in picture.size], reducing_gap=2)
-    small.info = {}
-    return small
+def _file_layers(image: Image.Image, rule: PixelRule) -> _Layers:
+    profile, pages, bits = image.info.get("icc_profile"), image_files.page_count(image), image_files.stored_bits(image)
+    deep_colour, clear = image_files.has_deep_colour(image), image.info.get("transparency")
+    if deep_colour and rule.version > 1:
+        layers = _deep_layers(image_files.deep_colour(image), clear, rule)
+    elif image_files.has_deep_grey(image) and rule.version > 1:
+        layers = _deep_layers(np.asarray(image_files.upright(image))[..., None], clear, rule)
+    elif image_files.has_deep_grey(image):
+        values = np.asarray(image_files.upright(image))
+        grey = np.rint(np.nan_to_num(values * np.float32(255 if image.mode == "F" else 1 / 257))).clip(0, 255)
+        if clear is not None:
+            grey[values == clear] = 255
+        layers = _Layers(Image.fromarray(grey.astype(np.uint8)).convert("RGB"), lost_bits=True)
+    else:
+        layers = _plain_layers(image_files.upright(image), lost_bits=deep_colour or bits > 8)
+    layers.profile, layers.pages = profile, pages
+    return layers
 
 
-_THUMBNAIL_SIDE = 128
+def _array_layers(array: np.ndarray, name: str | Path, rule: PixelRule) -> _Layers:
+    deep = array.dtype != np.uint8
+    if deep and rule.version > 1:
+        return _deep_layers(array, None, rule)
+    if deep:
+        white = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
+        if not 0 <= array.min() <= array.max() <= white:
+            raise ImageError(name, f"an array of {array.dtype} must hold numbers from 0 to {white}")
+        array = np.rint(array * np.float32(255 / white)).astype(np.uint8)
+    return _plain_layers(pillow_image(array), lost_bits=deep)
 
 
-def make_thumbnail(picture: Image.Image) -> bytes:
-    """The whole photo, with none of its metadata."""
-    buffer = io.BytesIO()
-    downscaled(picture, _THUMBNAIL_SIDE).save(buffer, "JPEG", quality=80, optimize=True)
-    return buffer.getvalue()
+def _plain_layers(image: Image.Image, lost_bits: bool) -> _Layers:
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = np.asarray(image.getchannel("A"))
+    return _Layers(image.convert("CMYK" if image.mode == "CMYK" else "RGB"), alpha, lost_bits=lost_bits)
+
+
+def _deep_layers(array: np.ndarray, clear: object, rule: PixelRule) -> _Layers:
+    """From [H, W, 1 to 4], where an even number of channels ends in alpha. Pixels equal to ``clear`` do not show."""
+    values, alpha = array.astype(np.result_type(array.dtype, np.float32)), None
+    if values.shape[2] % 2 == 0:
+        values, alpha = values[..., :-1], rule.opacity(opacity_levels(values[..., -1]))
+    elif clear is not None:
+        alpha = rule.opacity(np.where((values == clear).all(2), 0, 255).astype(np.uint8))
+    values[~(np.abs(values) < 1e30)] = np.nan  # infinities, and the largest float as a mark for no data
+    if alpha is not None:
+        values[alpha == 0] = np.nan
+    return _Layers(values, alpha)
+
+
+def _flattened(layers: _Layers, rule: PixelRule) -> Decoded:
+    colour, remarks, by_rule = layers.colour, [], False
+    if layers.pages > 1:
+        remarks.append(f"only the first of its {layers.pages} pages is used")
+    if isinstance(colour, np.ndarray):
+        levels, remark = rule.levels(colour)
+        colour, by_rule = pillow_image(levels).convert("RGB"), True
+        remarks += filter(None, [remark])
+    picture = _to_srgb(colour, layers.profile)
+    hides_some = layers.alpha is not None and layers.alpha.min() < 255
+    if layers.alpha is not None and hides_some:
+        alpha = rule.opacity(layers.alpha)
+        behind = rule.background(np.asarray(picture), alpha)
+        picture = Image.composite(picture, Image.new("RGB", picture.size, behind), Image.fromarray(alpha))
+        by_rule = by_rule or behind != "white" or alpha is not layers.alpha
+    if (layers.lost_bits or hides_some) and np.ptp(np.asarray(picture), axis=(0, 1)).max() < MIN_LEVELS:
+        cause = "once it is cut to 8 bits" if layers.lost_bits else "on its background"
+        advice = ", by this model's older way of reading images; a new one keeps its contrast"
+        remarks.append(f"it is nearly blank {cause}{advice if rule.version == 1 else ''}")
+    return Decoded(picture, remarks, by_rule)
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if profile:
+        try:
+            converted = ImageCms.profileToProfile(
+                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+            )
+            return converted or image
+        except ImageCms.PyCMSError:
+            pass  # viewers also ignore a profile that is broken or does not fit the pixels
+    return image if image.mode == "RGB" else image.convert("RGB")

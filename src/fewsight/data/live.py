@@ -22,7 +22,7 @@ from fewsight.core.errors import FewsightError, UsageError, counted, some, sugge
 from fewsight.core.progress import log, track
 from fewsight.data.archives import temporary_folder
 from fewsight.data.folders import ClassFiles, LabelledFile
-from fewsight.data.images import ImageError, as_pixels, unwrapped
+from fewsight.data.images import ImageError, as_pixels, pillow_image, unwrapped
 from fewsight.data.label_files import LABEL_COLUMNS, PATH_COLUMNS, ChosenColumns
 from fewsight.data.names import text_key
 from fewsight.data.pixel_rule import original_levels
@@ -60,9 +60,8 @@ def live_classes(dataset: Any, place: str, chosen: ChosenColumns) -> ClassFiles:
     folder, digest = Path(mkdtemp(dir=scratch_folder())), hashlib.sha256()
     rows: list[tuple[Path, str]] = []
     unlabelled, has_own_files = 0, False
-    with track(
-        "Reading", len(dataset) if isinstance(dataset, Sized) else 0, visible=isinstance(dataset, Sized)
-    ) as advance:
+    total = len(dataset) if isinstance(dataset, Sized) else 0
+    with track("Reading", total, visible=total > 0) as advance:
         for number, (image, label) in enumerate(_pairs(dataset, place, chosen)):
             advance(1)
             if label is None:
@@ -148,9 +147,8 @@ def _columns(record: Mapping[str, Any], chosen: ChosenColumns, place: str) -> tu
             raise UsageError(f"{place}: name one of its columns with {argument}: {some(record, 12)}.")
         return found[0]
 
-    return find(chosen.path, _IMAGE_KEYS, "Image", "path_column"), find(
-        chosen.label, _LABEL_KEYS, "ClassLabel", "label_column"
-    )
+    image = find(chosen.path, _IMAGE_KEYS, "Image", "path_column")
+    return image, find(chosen.label, _LABEL_KEYS, "ClassLabel", "label_column")
 
 
 def _is_hugging_face(dataset: Any) -> bool:
@@ -184,7 +182,7 @@ def _encoded(image: Any, name: str) -> tuple[bytes, str]:
         if levels is None:
             np.save(buffer, pixels)
             return buffer.getvalue(), ".npy"
-        image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+        image = pillow_image(levels)
     kind = "png" if image.mode in _PNG_MODES else "tiff"
     image.save(buffer, kind, compress_level=1, exif=image.getexif())
     return buffer.getvalue(), f".{kind}"

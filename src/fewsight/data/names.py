@@ -12,6 +12,16 @@ from typing import Any
 
 # A space that does not break is a space. Soft hyphens, zero-width spaces and direction marks are not seen at all.
 _AS_SEEN = {0xA0: " ", 0x202F: " "} | dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF), "")
+SPLITS = ("train", "val", "test")
+_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_FILLERS = {"set", "data", "dataset", "split", "images", "imgs", "img", "photos", "seg", "labels", "label", "list"}
+UNSURE, UNKNOWN = "_unsure", "_unknown"
+LIST = "sorted.csv"
+RECORD = ".fewsight-sort.json"
 
 
 def text_key(text: str) -> str:
@@ -31,21 +41,7 @@ def same_spelling(labels: Iterable[Any], known: Iterable[Any] = ()) -> list[Any]
     ]
 
 
-SPLITS = ("train", "val", "test")
-_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_FILLERS = {"set", "data", "dataset", "split", "images", "imgs", "img", "photos", "seg", "labels", "label", "list"}
-
-
 def split_named(name: str) -> str | None:
     """The split that a folder, a file's stem or a cell names: "Training set" does, but "train station" does not."""
     words = [word for word in re.split(r"[\W_]+", name.lower()) if word and word not in _FILLERS]
     return _WORDS.get(words[0]) if len(words) == 1 else None
-
-
-UNSURE, UNKNOWN = "_unsure", "_unknown"
-LIST = "sorted.csv"
-RECORD = ".fewsight-sort.json"

@@ -2,23 +2,16 @@
 
 import hashlib
 import os
-from pathlib import Path
 
 import numpy as np
 
 from fewsight.core.errors import FewsightError, UsageError, suggest
 from fewsight.core.recipe import Data
-from fewsight.data import layouts
-from fewsight.data.folders import ClassFiles, Folder
+from fewsight.data.folders import ClassFiles
 from fewsight.data.labelled import DataLike, open_data
 from fewsight.data.names import SPLITS, text_key
 
 _USUAL_WAYS = 5
-
-
-def split_folders(root: Path) -> dict[str, Path]:
-    """The ``train``, ``val`` and ``test`` folders under ``root``; none for a plain folder of classes."""
-    return {split: folder.path for split, folder in layouts.split_folders(Folder(root)).items()}
 
 
 def training_splits(data: DataLike, settings: Data) -> dict[str, ClassFiles]:

@@ -23,8 +23,7 @@ from fewsight.data.episodes import (
     draw_unbalanced,
 )
 from fewsight.data.folders import ClassFiles, Folder
-from fewsight.data.labelled import LabelledData
-from fewsight.data.layouts import WHOLE, split_folders
+from fewsight.data.labelled import WHOLE, LabelledData, split_folders
 from fewsight.data.names import text_key
 from fewsight.data.splits import divide_images
 

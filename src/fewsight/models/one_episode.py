@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fewsight.core.errors import FewsightError, some
 from fewsight.core.features import Features
-from fewsight.data.sampler import class_numbers
+from fewsight.data.episodes import class_numbers
 from fewsight.methods import ClassTexts, Head, Lesson
 from fewsight.methods.base import full_precision, without_autocast
 

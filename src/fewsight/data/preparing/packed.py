@@ -17,8 +17,156 @@ from fewsight.core.progress import log
 from fewsight.data.benchmarks import Benchmark
 from fewsight.data.preparing.sources import SourceFile, SourceImage, reading
 
+_SPLIT = "(train|val|validation|test)"
+_DEEPEST_GROUP = 2
 
-def read_pickle(file: SourceFile) -> Any:
+
+def in_packed_files(files: list[SourceFile], benchmark: Benchmark, bgr: bool) -> Iterator[SourceImage]:
+    by_path = {file.path: file for file in files}
+    for file in files:
+        name, beside = file.path.name, file.path.with_name
+        if name in ("train", "test") and benchmark.name in ("cifar-fs", "fc100"):
+            yield from _cifar(file, by_path.get(beside("meta")), benchmark)
+        elif re.search(rf"cache-{_SPLIT}\.pkl$", name):
+            yield from _cache(file, benchmark)
+        elif match := re.fullmatch(rf"{benchmark.pickle_prefix}(?:train_phase_(?=train))?{_SPLIT}\.pickle", name, re.I):
+            yield from _one_split(file, match[1].lower(), benchmark)
+        elif (
+            match := re.fullmatch(rf"(.*{_SPLIT})_images(_png\.pkl|\.npz)", name)
+        ) and benchmark.name == "tiered-imagenet":
+            if (labels := by_path.get(beside(f"{match[1]}_labels.pkl"))) is None:
+                raise FewsightError(
+                    f"{file.name}: {match[1]}_labels.pkl must be beside it. Give their folder as SOURCE."
+                )
+            yield from _tiered(file, labels, match[2], benchmark, bgr)
+        elif name.endswith((".hdf5", ".h5")):
+            yield from _hdf5(file, benchmark)
+        elif name.endswith(".parquet"):
+            yield from _parquet(file, benchmark)
+
+
+def _cifar(file: SourceFile, meta: SourceFile | None, benchmark: Benchmark) -> Iterator[SourceImage]:
+    names = sorted(benchmark.split_of)  # CIFAR-100 numbers its classes in this order
+    if meta is not None:
+        with reading(meta, "CIFAR-100's list of class names"):
+            names = _read_table(meta)["fine_label_names"]
+    with reading(file, "a pickle of CIFAR-100, with 'data' and 'fine_labels'"):
+        table = _read_table(file)
+        images = np.asarray(table["data"]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+        yield from _named(file, zip((names[n] for n in table["fine_labels"]), images, strict=True), benchmark)
+
+
+def _cache(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
+    with reading(file, "a pickle with 'image_data' and 'class_dict'"):
+        table = _read_table(file)
+        pairs = ((label, table["image_data"][row]) for label, rows in table["class_dict"].items() for row in rows)
+        yield from _named(file, pairs, benchmark)
+
+
+def _one_split(file: SourceFile, split: str, benchmark: Benchmark) -> Iterator[SourceImage]:
+    with reading(file, "a pickle with 'data' and 'labels'"):
+        table = _read_table(file)
+        if names := {number: name for name, number in table.get("catname2label", {}).items()}:
+            yield from _named(file, zip((names[n] for n in table["labels"]), table["data"], strict=True), benchmark)
+        else:
+            yield from _numbered(file, zip(table["labels"], table["data"], strict=True), split, benchmark)
+
+
+def _tiered(file: SourceFile, labels: SourceFile, split: str, benchmark: Benchmark, bgr: bool) -> Iterator[SourceImage]:
+    with reading(labels, "a pickle with 'label_specific' or 'labels'"):
+        table = _read_table(labels)
+        numbers = table["label_specific" if "label_specific" in table else "labels"]
+    with reading(file, f"one image for each label of {labels.path.name}"):
+        if file.path.suffix == ".npz":
+            if not bgr:
+                log.warning(f"{file.name}: some copies hold BGR. If the prepared images look blue, use --bgr.")
+            images = np.load(file.path, allow_pickle=False)["images"]
+            if bgr:
+                images = images[..., ::-1]
+        else:
+            images = _read_pickle(file)
+        yield from _numbered(file, zip(numbers, images, strict=True), split, benchmark)
+
+
+def _hdf5(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
+    require_extra("datasets", f"{file.name}: reading HDF5", "h5py")
+    import h5py
+
+    def arrays(group: Any, depth: int) -> Iterator[Any]:
+        """CIFAR-100's lie under their superclass, and Omniglot's under their archive and alphabet."""
+        for key in group:
+            # HDF5 can point at other files on this machine, whose bytes would end up in the images.
+            node = group[key] if isinstance(group.get(key, getlink=True), h5py.HardLink) else None
+            if node is None or (isinstance(node, h5py.Dataset) and (node.external or node.is_virtual)):
+                raise FewsightError(f"{file.name}: {key!r} refers to another file, which is not followed.")
+            if isinstance(node, h5py.Dataset):
+                yield node
+            elif depth < _DEEPEST_GROUP:
+                yield from arrays(node, depth + 1)
+
+    def labelled(found: list[Any]) -> Iterator[tuple[str, Any]]:
+        for array in found:
+            *_, parent, name = array.name.split("/")
+            for image in array[()]:
+                # torchmeta stores Omniglot as white on black.
+                yield benchmark.find(parent + name) or name, 255 - image if benchmark.name == "omniglot" else image
+
+    with reading(file, "torchmeta's HDF5 file, with an array for each class"), h5py.File(file.path) as opened:
+        found = list(arrays(opened, 0))
+        split = re.match(_SPLIT, file.path.name)
+        standard = any(benchmark.find(array.name.rpartition("/")[2]) for array in found)
+        if benchmark.name == "tiered-imagenet" and split and not standard:
+            yield from _in_words(file, labelled(found), split[1])
+        else:
+            yield from _named(file, labelled(found), benchmark)
+
+
+def _parquet(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
+    require_extra("datasets", f"{file.name}: reading Parquet", "pyarrow")
+    from pyarrow.parquet import ParquetFile
+
+    with reading(file, "a Hugging Face Parquet file with images and named labels"), ParquetFile(file.path) as opened:
+        features = json.loads(opened.schema_arrow.metadata[b"huggingface"])["info"]["features"]
+        image, label = ("img", "fine_label") if "fine_label" in features else ("image", "label")
+        rows = (row for batch in opened.iter_batches(64, columns=[image, label]) for row in batch.to_pylist())
+        names = dict(enumerate(features[label]["names"]))
+        yield from _named(file, ((names[row[label]], row[image]["bytes"]) for row in rows), benchmark)
+
+
+def _named(file: SourceFile, pairs: Iterable[tuple[Any, Any]], benchmark: Benchmark) -> Iterator[SourceImage]:
+    for row, (label, image) in enumerate(pairs):
+        if (known := benchmark.find(_text(label))) is None:
+            raise FewsightError(
+                f"{file.name}: {_text(label)!r} is no class of {benchmark.name}. Expected {benchmark.expected}."
+            )
+        yield _item(file, row, known, image)
+
+
+def _numbered(
+    file: SourceFile, pairs: Iterable[tuple[Any, Any]], split: str, benchmark: Benchmark
+) -> Iterator[SourceImage]:
+    log.warning(f"{file.name}: its classes are only numbered, so they cannot be checked against the standard names.")
+    split = split.removesuffix("idation")
+    for row, (number, image) in enumerate(pairs):
+        yield _item(file, row, f"{benchmark.name}-{split}-{int(number):03}", image)._replace(split=split)
+
+
+def _in_words(file: SourceFile, pairs: Iterable[tuple[str, Any]], split: str) -> Iterator[SourceImage]:
+    """For classes that have English names, where the standard has WordNet's numbers."""
+    log.warning(f"{file.name}: its classes have English names, so they cannot be checked against the standard ones.")
+    for row, (name, image) in enumerate(pairs):
+        yield _item(file, row, re.sub(r"\W+", "_", name), image)._replace(split=split)
+
+
+def _item(file: SourceFile, row: int, label: str, image: Any) -> SourceImage:
+    """A flat array is an encoded file."""
+    if not isinstance(image, bytes):
+        image = np.asarray(image)
+        image = image.tobytes() if image.squeeze().ndim == 1 else image
+    return SourceImage(label, f"{file.path.stem}-{row:06}", image, f"{file.name}, image {row}")
+
+
+def _read_pickle(file: SourceFile) -> Any:
     """From Python 2 or 3."""
     with file.path.open("rb") as opened:
         unpickler = _Unpickler(opened, encoding="latin1")
@@ -26,11 +174,11 @@ def read_pickle(file: SourceFile) -> Any:
         return unpickler.load()
 
 
-def read_table(file: SourceFile) -> dict[str, Any]:
-    return {text(key): value for key, value in read_pickle(file).items()}
+def _read_table(file: SourceFile) -> dict[str, Any]:
+    return {_text(key): value for key, value in _read_pickle(file).items()}
 
 
-def text(value: Any) -> str:
+def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
@@ -82,152 +230,3 @@ class _Unpickler(pickle.Unpickler):
                 "so nothing in it was run."
             )
         return _ADMITTED[key]
-
-
-_SPLIT = "(train|val|validation|test)"
-_DEEPEST_GROUP = 2
-
-
-def in_packed_files(files: list[SourceFile], benchmark: Benchmark, bgr: bool) -> Iterator[SourceImage]:
-    by_path = {file.path: file for file in files}
-    for file in files:
-        name, beside = file.path.name, file.path.with_name
-        if name in ("train", "test") and benchmark.name in ("cifar-fs", "fc100"):
-            yield from _cifar(file, by_path.get(beside("meta")), benchmark)
-        elif re.search(rf"cache-{_SPLIT}\.pkl$", name):
-            yield from _cache(file, benchmark)
-        elif match := re.fullmatch(rf"{benchmark.pickle_prefix}(?:train_phase_(?=train))?{_SPLIT}\.pickle", name, re.I):
-            yield from _one_split(file, match[1].lower(), benchmark)
-        elif (
-            match := re.fullmatch(rf"(.*{_SPLIT})_images(_png\.pkl|\.npz)", name)
-        ) and benchmark.name == "tiered-imagenet":
-            if (labels := by_path.get(beside(f"{match[1]}_labels.pkl"))) is None:
-                raise FewsightError(
-                    f"{file.name}: {match[1]}_labels.pkl must be beside it. Give their folder as SOURCE."
-                )
-            yield from _tiered(file, labels, match[2], benchmark, bgr)
-        elif name.endswith((".hdf5", ".h5")):
-            yield from _hdf5(file, benchmark)
-        elif name.endswith(".parquet"):
-            yield from _parquet(file, benchmark)
-
-
-def _cifar(file: SourceFile, meta: SourceFile | None, benchmark: Benchmark) -> Iterator[SourceImage]:
-    names = sorted(benchmark.split_of)  # CIFAR-100 numbers its classes in this order
-    if meta is not None:
-        with reading(meta, "CIFAR-100's list of class names"):
-            names = read_table(meta)["fine_label_names"]
-    with reading(file, "a pickle of CIFAR-100, with 'data' and 'fine_labels'"):
-        table = read_table(file)
-        images = np.asarray(table["data"]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        yield from _named(file, zip((names[n] for n in table["fine_labels"]), images, strict=True), benchmark)
-
-
-def _cache(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
-    with reading(file, "a pickle with 'image_data' and 'class_dict'"):
-        table = read_table(file)
-        pairs = ((label, table["image_data"][row]) for label, rows in table["class_dict"].items() for row in rows)
-        yield from _named(file, pairs, benchmark)
-
-
-def _one_split(file: SourceFile, split: str, benchmark: Benchmark) -> Iterator[SourceImage]:
-    with reading(file, "a pickle with 'data' and 'labels'"):
-        table = read_table(file)
-        if names := {number: name for name, number in table.get("catname2label", {}).items()}:
-            yield from _named(file, zip((names[n] for n in table["labels"]), table["data"], strict=True), benchmark)
-        else:
-            yield from _numbered(file, zip(table["labels"], table["data"], strict=True), split, benchmark)
-
-
-def _tiered(file: SourceFile, labels: SourceFile, split: str, benchmark: Benchmark, bgr: bool) -> Iterator[SourceImage]:
-    with reading(labels, "a pickle with 'label_specific' or 'labels'"):
-        table = read_table(labels)
-        numbers = table["label_specific" if "label_specific" in table else "labels"]
-    with reading(file, f"one image for each label of {labels.path.name}"):
-        if file.path.suffix == ".npz":
-            if not bgr:
-                log.warning(f"{file.name}: some copies hold BGR. If the prepared images look blue, use --bgr.")
-            images = np.load(file.path, allow_pickle=False)["images"]
-            if bgr:
-                images = images[..., ::-1]
-        else:
-            images = read_pickle(file)
-        yield from _numbered(file, zip(numbers, images, strict=True), split, benchmark)
-
-
-def _hdf5(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
-    require_extra("datasets", f"{file.name}: reading HDF5", "h5py")
-    import h5py
-
-    def arrays(group: Any, depth: int) -> Iterator[Any]:
-        """CIFAR-100's lie under their superclass, and Omniglot's under their archive and alphabet."""
-        for key in group:
-            # HDF5 can point at other files on this machine, whose bytes would end up in the images.
-            node = group[key] if isinstance(group.get(key, getlink=True), h5py.HardLink) else None
-            if node is None or (isinstance(node, h5py.Dataset) and (node.external or node.is_virtual)):
-                raise FewsightError(f"{file.name}: {key!r} refers to another file, which is not followed.")
-            if isinstance(node, h5py.Dataset):
-                yield node
-            elif depth < _DEEPEST_GROUP:
-                yield from arrays(node, depth + 1)
-
-    def labelled(found: list[Any]) -> Iterator[tuple[str, Any]]:
-        for array in found:
-            *_, parent, name = array.name.split("/")
-            for image in array[()]:
-                # torchmeta stores Omniglot as white on black.
-                yield benchmark.find(parent + name) or name, 255 - image if benchmark.name == "omniglot" else image
-
-    with reading(file, "torchmeta's HDF5 file, with an array for each class"), h5py.File(file.path) as opened:
-        found = list(arrays(opened, 0))
-        split = re.match(_SPLIT, file.path.name)
-        standard = any(benchmark.find(array.name.rpartition("/")[2]) for array in found)
-        if benchmark.name == "tiered-imagenet" and split and not standard:
-            yield from _in_words(file, labelled(found), split[1])
-        else:
-            yield from _named(file, labelled(found), benchmark)
-
-
-def _parquet(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
-    require_extra("datasets", f"{file.name}: reading Parquet", "pyarrow")
-    from pyarrow.parquet import ParquetFile
-
-    with reading(file, "a Hugging Face Parquet file with images and named labels"), ParquetFile(file.path) as opened:
-        features = json.loads(opened.schema_arrow.metadata[b"huggingface"])["info"]["features"]
-        image, label = ("img", "fine_label") if "fine_label" in features else ("image", "label")
-        rows = (row for batch in opened.iter_batches(64, columns=[image, label]) for row in batch.to_pylist())
-        names = dict(enumerate(features[label]["names"]))
-        yield from _named(file, ((names[row[label]], row[image]["bytes"]) for row in rows), benchmark)
-
-
-def _named(file: SourceFile, pairs: Iterable[tuple[Any, Any]], benchmark: Benchmark) -> Iterator[SourceImage]:
-    for row, (label, image) in enumerate(pairs):
-        if (known := benchmark.find(text(label))) is None:
-            raise FewsightError(
-                f"{file.name}: {text(label)!r} is no class of {benchmark.name}. Expected {benchmark.expected}."
-            )
-        yield _item(file, row, known, image)
-
-
-def _numbered(
-    file: SourceFile, pairs: Iterable[tuple[Any, Any]], split: str, benchmark: Benchmark
-) -> Iterator[SourceImage]:
-    log.warning(f"{file.name}: its classes are only numbered, so they cannot be checked against the standard names.")
-    split = split.removesuffix("idation")
-    for row, (number, image) in enumerate(pairs):
-        yield _item(file, row, f"{benchmark.name}-{split}-{int(number):03}", image)._replace(split=split)
-
-
-def _in_words(file: SourceFile, pairs: Iterable[tuple[str, Any]], split: str) -> Iterator[SourceImage]:
-    """For classes that have English names, where the standard has WordNet's numbers."""
-    log.warning(f"{file.name}: its classes have English names, so they cannot be checked against the standard ones.")
-    for row, (name, image) in enumerate(pairs):
-        yield _item(file, row, re.sub(r"\W+", "_", name), image)._replace(split=split)
-
-
-def _item(file: SourceFile, row: int, label: str, image: Any) -> SourceImage:
-    """A flat array is an encoded file."""
-    if not isinstance(image, bytes):
-        image = np.asarray(image)
-        image = image.tobytes() if image.squeeze().ndim == 1 else image
-    return SourceImage(label, f"{file.path.stem}-{row:06}", image, f"{file.name}, image {row}")

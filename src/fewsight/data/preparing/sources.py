@@ -18,12 +18,24 @@ from urllib.request import urlopen
 
 import numpy as np
 
-from fewsight.core.errors import FewsightError, UsageError, printable
+from fewsight.core.errors import FewsightError, UsageError, first_line
 from fewsight.core.files import cache_folder, replacing
 from fewsight.core.progress import log, track
-from fewsight.data.archives import ARCHIVE_FAULTS, ARCHIVE_NAME, members_of, unpack
+from fewsight.data.archives import ARCHIVE_ERRORS, ARCHIVE_NAME, members_of, unpack
 from fewsight.data.benchmarks import Benchmark
 from fewsight.data.folders import list_files
+
+_PIECE_BYTES = 10**6
+_TIMEOUT_SECONDS = 30
+_MAX_BYTES = 2 * 10**9  # the largest, CUB, has 1.2 GB
+_DEEPEST = 3  # archives within archives
+
+
+class SourceFile(NamedTuple):
+    """``name`` is how the user knows it, such as "cub.tgz/images/a.jpg"."""
+
+    path: Path
+    name: str
 
 
 class SourceImage(NamedTuple):
@@ -37,11 +49,6 @@ class SourceImage(NamedTuple):
     content: Path | bytes | np.ndarray
     origin: str
     split: str | None = None
-
-
-_PIECE_BYTES = 10**6
-_TIMEOUT_SECONDS = 30
-_MAX_BYTES = 2 * 10**9  # the largest, CUB, has 1.2 GB
 
 
 def download(benchmark: Benchmark, mirror: str | None) -> list[Path]:
@@ -60,6 +67,34 @@ def download(benchmark: Benchmark, mirror: str | None) -> list[Path]:
         if not files[-1].is_file() or _md5(files[-1]) != checksum:
             _fetch(f"{mirror.rstrip('/')}/{name}" if mirror else address, checksum, files[-1])
     return files
+
+
+def gather(sources: list[Path], benchmark: Benchmark, scratch: Path) -> list[SourceFile]:
+    files = []
+    for source in sources:
+        if not source.exists():
+            raise FewsightError(f"{source}: there is no such file or folder.")
+        for path in list_files(source) if source.is_dir() else [source]:
+            files += _opened(SourceFile(path, str(path)), benchmark, scratch, 0)
+    return files
+
+
+def is_web_page(path: Path) -> bool:
+    """File hosts often answer with a page that asks for a click, and it is saved under the file's name."""
+    with path.open("rb") as file:
+        return bool(re.search(rb"<(!doctype html|html)", file.read(512), re.I))
+
+
+@contextmanager
+def reading(file: SourceFile, kind: str, errors: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
+    """By default any error is the file's: the libraries that read these formats raise all kinds."""
+    try:
+        yield
+    except (FewsightError, MemoryError):
+        raise
+    except errors as error:
+        cause = "a web page" if is_web_page(file.path) else f"cut off, damaged or of another kind ({first_line(error)})"
+        raise FewsightError(f"{file.name}: expected {kind}, but this is {cause}. Get the file again.") from None
 
 
 def _fetch(address: str, checksum: str, file: Path) -> None:
@@ -87,45 +122,6 @@ def _md5(file: Path) -> str:
         return hashlib.file_digest(opened, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
-_DEEPEST = 3  # archives within archives
-
-
-class SourceFile(NamedTuple):
-    """``name`` is how the user knows it, such as "cub.tgz/images/a.jpg"."""
-
-    path: Path
-    name: str
-
-
-def gather(sources: list[Path], benchmark: Benchmark, scratch: Path) -> list[SourceFile]:
-    files = []
-    for source in sources:
-        if not source.exists():
-            raise FewsightError(f"{source}: there is no such file or folder.")
-        for path in list_files(source) if source.is_dir() else [source]:
-            files += _opened(SourceFile(path, str(path)), benchmark, scratch, 0)
-    return files
-
-
-def is_web_page(path: Path) -> bool:
-    """File hosts often answer with a page that asks for a click, and it is saved under the file's name."""
-    with path.open("rb") as file:
-        return bool(re.search(rb"<(!doctype html|html)", file.read(512), re.I))
-
-
-@contextmanager
-def reading(file: SourceFile, kind: str, errors: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
-    """By default any error is the file's: the libraries that read these formats raise all kinds."""
-    try:
-        yield
-    except (FewsightError, MemoryError):
-        raise
-    except errors as error:
-        detail = printable(str(error).partition("\n")[0][:150].rstrip(":"))
-        cause = "a web page" if is_web_page(file.path) else f"cut off, damaged or of another kind ({detail})"
-        raise FewsightError(f"{file.name}: expected {kind}, but this is {cause}. Get the file again.") from None
-
-
 def _opened(file: SourceFile, benchmark: Benchmark, scratch: Path, depth: int) -> list[SourceFile]:
     archive = ARCHIVE_NAME.fullmatch(file.path.name)
     if archive is None or depth == _DEEPEST:
@@ -138,7 +134,7 @@ def _opened(file: SourceFile, benchmark: Benchmark, scratch: Path, depth: int) -
     folder = Path(mkdtemp(prefix="unpacked-", dir=scratch)) / archive[1]
     folder.mkdir()
     kind = "zip" if archive[2].lower() == "zip" else "tar"
-    with reading(file, f"a {kind} archive of {benchmark.name}", (*ARCHIVE_FAULTS, UnicodeDecodeError)):
+    with reading(file, f"a {kind} archive of {benchmark.name}", ARCHIVE_ERRORS):
         wanted = (each for each in members_of(file.path) if not _is_unwanted(PurePosixPath(each[0]).stem, benchmark))
         unpack(file.name, wanted, folder)
     inner = [SourceFile(path, f"{file.name}/{path.relative_to(folder).as_posix()}") for path in list_files(folder)]
