@@ -173,7 +173,9 @@ def test_memory_is_reused_only_within_the_block():
     with accel.reusing_memory():
         assert faults_of_a_second_block() < 16
     mapped, block = libc.mallinfo2().values[3], ctypes.c_void_p(libc.malloc(2**32 + 2**28))
-    assert not block or libc.mallinfo2().values[3] == mapped + 1  # a large block has a mapping of its own again
+    if not block:
+        pytest.skip("this machine does not let a process reserve over 4 GiB")
+    assert libc.mallinfo2().values[3] == mapped + 1  # a large block has a mapping of its own again
     libc.free(block)
 
 

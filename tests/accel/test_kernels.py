@@ -20,9 +20,9 @@ def run(layers, maps, **options):
         return layers(maps.contiguous(memory_format=torch.channels_last))
 
 
-def tail(pool=True, leak=0.0):
+def tail(pool=True, slope=0.0):
     pooling = [nn.MaxPool2d(2)] if pool else []
-    return pooling if leak == 1 else [*pooling, nn.LeakyReLU(leak)]
+    return pooling if slope == 1 else [*pooling, nn.LeakyReLU(slope)]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -31,14 +31,14 @@ def tail(pool=True, leak=0.0):
     [((5, 64, 8, 8), True, 0), ((3, 48, 7, 5), True, 0.2), ((2, 33, 2, 3), True, 1), ((4, 80, 3, 3), False, 0.1)],
 )
 @pytest.mark.parametrize("ties", [False, True])
-def test_fused_training_equals_torchs_layers(dtype, shape, pool, leak, ties):
+def test_fused_training_equals_torchs_layers(dtype, shape, pool, slope, ties):
     torch.manual_seed(0)
     maps = (100 + torch.randint(3, shape) if ties else torch.randn(shape)).to(dtype).requires_grad_()
     norm = random_norm(shape[1])
     plain_maps, plain_norm = maps.detach().double().requires_grad_(), copy.deepcopy(norm).double()
-    result = run(nn.Sequential(norm, *tail(pool, leak)), maps)
+    result = run(nn.Sequential(norm, *tail(pool, slope)), maps)
     assert "NormPoolActivate" in result.grad_fn.name()
-    plain = F.leaky_relu(F.max_pool2d(plain_norm(plain_maps), 2 if pool else 1), leak)
+    plain = F.leaky_relu(F.max_pool2d(plain_norm(plain_maps), 2 if pool else 1), slope)
     upstream = torch.randn(plain.shape).to(dtype)
     result.backward(upstream)
     plain.backward(upstream.double())
@@ -67,9 +67,9 @@ def test_threads_do_not_change_the_bits():
     assert torch.equal(*results) and kernels_behind(results[0]) == {"NormPoolActivate"}
 
 
-def assert_near(ours, theirs, share):
+def assert_near(ours, theirs, tolerance):
     for one, other in zip(ours, theirs, strict=True):
-        assert (one - other).abs().max() <= share * other.abs().max()
+        assert (one - other).abs().max() <= tolerance * other.abs().max()
 
 
 @pytest.fixture(params=[1, 3])
@@ -98,7 +98,7 @@ def test_winograd_equals_the_direct_convolution(shape, out_channels):
     ("shape", "out_channels", "leak"), [((6, 3, 12, 12), 64, 0), ((3, 3, 7, 9), 40, 0.2), ((2, 3, 2, 2), 32, 1)]
 )
 @pytest.mark.parametrize("blank", [False, True])
-def test_the_first_block_equals_torchs_layers_to_second_order(shape, out_channels, leak, blank):
+def test_the_first_block_equals_torchs_layers_to_second_order(shape, out_channels, slope, blank):
     torch.manual_seed(0)
     pixels = torch.randn(shape) + 1
     if blank:  # as in a drawing, where every value of a window is the same
@@ -106,14 +106,14 @@ def test_the_first_block_equals_torchs_layers_to_second_order(shape, out_channel
     weights = [torch.randn(size, requires_grad=True) for size in ((out_channels, 3, 3, 3), out_channels, out_channels)]
     maps = F.conv2d(pixels.double(), weights[0].double(), padding=1)
     normalised = F.batch_norm(maps, None, None, weights[1].double(), weights[2].double(), training=True)
-    result, mean, variance = convolve_norm_pool(pixels, *weights, 1e-5, leak)
+    result, mean, variance = convolve_norm_pool(pixels, *weights, 1e-5, slope)
     target = torch.randn(result.shape)
 
     def derivatives(result):
         first = torch.autograd.grad((result - target).square().sum(), weights, create_graph=True)
         return result, *first, *torch.autograd.grad(sum(each.square().sum() for each in first), weights)
 
-    assert_near(derivatives(result), derivatives(F.leaky_relu(F.max_pool2d(normalised, 2), leak)), 1e-4)
+    assert_near(derivatives(result), derivatives(F.leaky_relu(F.max_pool2d(normalised, 2), slope)), 1e-4)
     assert_near((variance, mean), torch.var_mean(maps, (0, 2, 3), correction=0), 1e-5)
 
 

@@ -18,15 +18,15 @@ def three_threads():
     torch.set_num_threads(earlier)
 
 
-def shared_out(items, multiple=1):
+def chunks_of(items, multiple=1):
     ranges = []
-    threads.share_out(lambda start, stop: ranges.append(range(start, stop)), [], items, COSTLY, multiple)
+    threads.parallel_for(lambda start, stop: ranges.append(range(start, stop)), [], items, COSTLY, multiple)
     return sorted(ranges, key=lambda each: each.start)
 
 
 @pytest.mark.parametrize(("items", "multiple"), [(1, 1), (2, 1), (97, 1), (1000, 48)])
 def test_every_item_is_worked_on_once(items, multiple):
-    ranges = shared_out(items, multiple)
+    ranges = chunks_of(items, multiple)
     assert [item for each in ranges for item in each] == list(range(items))
     assert all(each.start % multiple == 0 for each in ranges)
 
@@ -34,7 +34,7 @@ def test_every_item_is_worked_on_once(items, multiple):
 def test_work_does_not_wait_for_a_thread_that_never_starts():
     release = threading.Event()
     blocked = [threads._pool(os.getpid()).submit(release.wait, 60) for _ in range(os.cpu_count())]
-    assert sum(map(len, shared_out(100))) == 100
+    assert sum(map(len, chunks_of(100))) == 100
     assert not any(each.done() for each in blocked)
     release.set()
 
@@ -49,7 +49,7 @@ def test_another_threads_error_reaches_the_caller():
         failed.wait(60)
 
     with pytest.raises(ZeroDivisionError):
-        threads.share_out(kernel, [], 100, COSTLY)
+        threads.parallel_for(kernel, [], 100, COSTLY)
 
 
 def test_the_idle_team_lasts_only_for_the_block():

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import fewsight
@@ -39,13 +40,14 @@ def fill(file):
 def test_images_are_decoded_once_but_never_trusted_when_stale_or_cut_off(folder, tmp_path, monkeypatch):
     data = write_classes(tmp_path / "data", range(2), images=3)
     uncached, before = decode_classes(list_classes(data), SMALL), sorted(data.rglob("*"))
-    monkeypatch.setattr(decoded, "_WORTH_CACHING_IMAGES", 1)
+    monkeypatch.setattr(decoded, "_MIN_IMAGES_TO_CACHE", 1)
     monkeypatch.setattr(decoded, "_MAX_BYTES_RESIDENT", 1)
     assert decode_classes(list_classes(data), SMALL).fingerprint == uncached.fingerprint
     with monkeypatch.context() as patch:
         patch.delattr(decoded, "decode_in_workers")
         recalled = decode_classes(list_classes(data), SMALL)
-        assert all(np.array_equal(recalled.take(recalled.labels), uncached.take(uncached.labels)) for _ in range(2))
+        for _ in range(2):  # the first read releases the mapped pages
+            assert np.array_equal(recalled.take(torch.arange(6)), uncached.pixels)
     del recalled
     (array,) = folder.glob("images/*/array")
     array.write_bytes(array.read_bytes()[:-100])

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from fewsight.core.recipe import Data, Preprocessing
+from fewsight.data import decoded
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
 from fewsight.data.splits import divide_classes, training_splits
@@ -13,7 +14,7 @@ from tests.helpers.images import pattern, write_classes
 SMALL = Preprocessing(image_size=16)
 
 
-def test_litter_is_skipped_and_names_stay_as_typed(tmp_path):
+def test_system_files_are_skipped_and_names_stay_as_typed(tmp_path):
     names = ["007", "10", "2", "NA", "größe"]
     for name in [*names, ".git", "__MACOSX"]:
         (tmp_path / name / ".thumbnails").mkdir(parents=True)
@@ -31,6 +32,13 @@ def test_pixels_follow_the_listing(tmp_path):
     images = decode_classes(list_classes(write_classes(tmp_path, [4, 2], images=40)), SMALL)
     assert images.labels.tolist() == [0] * 40 + [1] * 40
     assert np.array_equal(images.pixels, [pattern(number, copy) for number in (2, 4) for copy in range(40)])
+
+
+def test_decoding_workers_import_nothing_from_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoded, "_MIN_IMAGES_TO_CACHE", 0)
+    monkeypatch.chdir(write_classes(tmp_path, [4], images=1))
+    (tmp_path / "numpy.py").write_text("raise SystemExit('this is not NumPy')")
+    assert np.array_equal(decode_classes(list_classes(tmp_path), SMALL).pixels, [pattern(4, 0)])
 
 
 def test_the_fingerprint_follows_content_and_preprocessing_but_not_place(tmp_path):

@@ -145,7 +145,7 @@ UNCLEAR = {
     "mine.csv. Pass --label-column folder, or --label-column 'label'": RELABELLED,
     "or the column 'species' of list.csv": SEVERAL_COLUMNS,
     "or the column 'label' of names.csv": [*FOLDERS, table("names.csv", "path,label", "{label}/{id}.jpg,big {label}")],
-    "labels.csv, line 2: the label is missing. Mend it": [*DAYS, {"labels.csv": "path,label\nday1/a1.jpg,"}],
+    "labels.csv, line 2: the label is missing. Fix it": [*DAYS, {"labels.csv": "path,label\nday1/a1.jpg,"}],
     "--label-column: species, side": [*FLAT, table("list.csv", "file,species,side", "{id}.jpg,{label},left")],
     "--path-column: before, after": [*FLAT, table("list.csv", "before,after,label", "{id}.jpg,x{id}.jpg,{label}")],
     "line 2: a1.jpg has several labels": [*FLAT, table("_classes.csv", "filename,ant,bee", "{id}.jpg,1,{ant}")],
@@ -185,19 +185,19 @@ def test_the_options_settle_it(tmp_path):
     [
         (FOLDERS, "4 photos in 2 classes: ant, bee"),
         ([*FOLDERS, "cover.jpg"], "1 image outside the class folders: cover.jpg"),
-        ([*FOLDERS, "ant/raw.cr2"], "1 file of other kinds than images: ant/raw.cr2"),
+        ([*FOLDERS, "ant/raw.cr2"], "1 file not in an image format: ant/raw.cr2"),
         (each("day{day}/{label}/{id}.jpg"), "--label-column subfolder"),
         ([*LAYOUTS["metadata.csv over days"], "day1/c.jpg"], "1 image that no label file lists: day1/c.jpg"),
         (LAYOUTS["Label Studio's JSON"], "1 photo without a label: c.jpg"),
         (LAYOUTS["Kaggle's ids"], "matched 4 photos by name, such as a1 to"),
-        ([*DAYS, {"labels.xlsx": ""}], "1 table and took the folders for the classes: labels.xlsx"),
+        ([*DAYS, {"labels.xlsx": ""}], "1 table and used the folders as classes: labels.xlsx"),
         (LAYOUTS["Roboflow's folders"], "passing over val"),
         (LAYOUTS["folders with their numbers"], "index.csv gives them numbers"),
         ([*DAYS, table("metadata.csv", "file_name,text", "day{day}/{id}.jpg,{id}")], "metadata.csv"),
         ([*FLAT, {"x.csv": "path,label\na1.jpg,ant\nb1.jpg,bee\nb2.jpg,ant bee"}], "look like several labels"),
     ],
 )
-def test_it_says_what_it_took_and_passed_over(tmp_path, caplog, files, words):
+def test_it_says_what_it_used_and_skipped(tmp_path, caplog, files, words):
     caplog.set_level(logging.INFO, "fewsight")
     read(write(tmp_path, files))
     assert words in caplog.text
@@ -226,7 +226,7 @@ def test_links_that_loop_repeat_or_are_broken_are_named(tmp_path, caplog):
     for name, target in links.items():
         (tmp_path / "photos" / name).symlink_to(target)
     assert read(tmp_path / "photos") == LABELS
-    assert all(f"{Path(name)}: passed over" in caplog.text for name in list(links)[1:])
+    assert all(f"{Path(name)}: skipped" in caplog.text for name in list(links)[1:])
 
 
 names = st.text("aéüñ한ÅZ 7-", min_size=1, max_size=5).map(str.strip).filter(bool)
@@ -309,4 +309,4 @@ def test_an_archive_reads_no_file_outside_it(tmp_path, caplog):
             entry.size = len(text.encode())
             archive.addfile(entry, io.BytesIO(text.encode()))
     assert [Path(photo.image).exists() for photo in labelled_photos(tmp_path / "a.tar")[0]] == [True, False, False]
-    assert "passed over 1 link: link.jpg" in caplog.text
+    assert "skipped 1 link: link.jpg" in caplog.text

@@ -56,7 +56,7 @@ def test_deep_arrays_keep_their_contrast():
 
 
 def test_the_cache_follows_the_content(monkeypatch):
-    monkeypatch.setattr(decoded, "_WORTH_CACHING_IMAGES", 0)
+    monkeypatch.setattr(decoded, "_MIN_IMAGES_TO_CACHE", 0)
     assert np.array_equal(images_of(Pairs(np.asarray)).pixels, IMAGES)
     assert np.array_equal(images_of(Pairs(np.flipud)).pixels, np.flip(IMAGES, 1))
 

@@ -28,8 +28,8 @@ def read(image, rule=NEW_RULE):
     return np.asarray(decode_image(image, "image", rule=rule).picture)
 
 
-def remarks(image, rule=NEW_RULE):
-    return " ".join(decode_image(image, "image", rule=rule).remarks)
+def warnings_of(image, rule=NEW_RULE):
+    return " ".join(decode_image(image, "image", rule=rule).warnings)
 
 
 def saved(pixels, kind, **options):
@@ -161,10 +161,10 @@ def test_dead_pixels_and_borders_without_data_take_no_contrast(mark):
 
 def test_an_image_outside_the_window_keeps_its_pattern_and_says_so():
     rule = fit_rule([THERMAL])
-    assert fit_rule([THERMAL - 9000], rule) == rule and not remarks(THERMAL, rule)
+    assert fit_rule([THERMAL - 9000], rule) == rule and not warnings_of(THERMAL, rule)
     assert_shows(read(THERMAL - 9000, rule), GREY)
-    assert "lie outside" in remarks(THERMAL - 9000, rule)
-    assert "no finite value" in remarks(np.full((4, 4), np.nan))
+    assert "lie outside" in warnings_of(THERMAL - 9000, rule)
+    assert "no finite value" in warnings_of(np.full((4, 4), np.nan))
 
 
 @quick
@@ -189,13 +189,13 @@ def test_the_first_rule_reads_as_it_did_and_says_what_it_loses():
         (deep_png(np.dstack([THERMAL] * 3)), THERMAL >> 8),
         (white_drawing, 255),
     ):
-        assert (read(image, FIRST_RULE)[..., 0] == expected).all() and "nearly blank" in remarks(image, FIRST_RULE)
+        assert (read(image, FIRST_RULE)[..., 0] == expected).all() and "nearly blank" in warnings_of(image, FIRST_RULE)
     with pytest.raises(ImageError, match="from 0 to 1"):
         read(GREY * 2.0, FIRST_RULE)
 
 
 def test_the_cache_and_the_fingerprint_follow_the_rule(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoded, "_WORTH_CACHING_IMAGES", 0)
+    monkeypatch.setattr(decoded, "_MIN_IMAGES_TO_CACHE", 0)
     (tmp_path / "warm").mkdir()
     (tmp_path / "warm/a.png").write_bytes(saved(THERMAL, "PNG"))
     classes, small = list_classes(tmp_path), Preprocessing(image_size=16)
@@ -206,8 +206,8 @@ def test_the_cache_and_the_fingerprint_follow_the_rule(tmp_path, monkeypatch):
 
 def test_further_pages_of_a_tiff_are_mentioned():
     image = saved(PHOTO, "TIFF", save_all=True, append_images=[Image.fromarray(255 - PHOTO)] * 2)
-    assert np.array_equal(read(image), PHOTO) and remarks(image) == "only the first of its 3 pages is used"
-    assert not remarks(saved(PHOTO, "TIFF"))
+    assert np.array_equal(read(image), PHOTO) and warnings_of(image) == "only the first of its 3 pages is used"
+    assert not warnings_of(saved(PHOTO, "TIFF"))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF"])

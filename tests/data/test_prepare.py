@@ -320,13 +320,30 @@ def test_an_empty_folder_is_filled_where_no_folder_can_be_replaced(tmp_path, mon
     assert prepared(tmp_path / "out") == expected(rows) and (tmp_path / "out/dataset.json").is_file()
 
 
-def test_the_standard_splits_have_their_published_sizes():
-    sizes = {name: [len(set(classes)) for classes in each.classes.values()] for name, each in benchmarks().items()}
-    assert sizes["tiered-imagenet"] == [351, 97, 160] and sizes["omniglot"] == [1028, 172, 423]
-    for name, each in benchmarks().items():
-        assert len(each.split_of) == sum(sizes[name]) and all(each.find(c) == c for c in each.split_of)
-        assert each.images == (sum(each.images_per_split.values()) or each.images)
-        assert each.images == ((each.images_per_class or 0) * len(each.split_of) or each.images)
+PUBLISHED_SIZES = {
+    "cifar-fs": ([64, 16, 20], 60_000),
+    "cub-closerlook": ([100, 50, 50], 11_788),
+    "cub-dn4": ([130, 20, 50], 11_788),
+    "cub-feat": ([100, 50, 50], 11_788),
+    "cub-frn": ([100, 50, 50], 11_788),
+    "fc100": ([60, 20, 20], 60_000),
+    "mini-imagenet": ([64, 16, 20], 60_000),
+    "omniglot": ([1028, 172, 423], 32_460),
+    "stanford-cars": ([130, 17, 49], 16_185),
+    "stanford-dogs": ([70, 20, 30], 20_580),
+    "tiered-imagenet": ([351, 97, 160], 779_165),
+}
+
+
+@pytest.mark.parametrize("name", benchmarks())
+def test_the_standard_splits_have_their_published_sizes(name):
+    benchmark, (classes, images) = benchmark_named(name), PUBLISHED_SIZES[name]
+    assert [len(set(names)) for names in benchmark.classes.values()] == classes and benchmark.images == images
+    assert len(benchmark.split_of) == sum(classes) and all(benchmark.find(c) == c for c in benchmark.split_of)
+    if benchmark.images_per_split:
+        assert sum(benchmark.images_per_split.values()) == images
+    if benchmark.images_per_class:
+        assert benchmark.images_per_class * sum(classes) == images
 
 
 def change_standard(monkeypatch, **changes):

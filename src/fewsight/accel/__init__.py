@@ -1,7 +1,7 @@
-"""Every hand-written kernel and dispatch trick. ``FEWSIGHT_ACCEL=0`` turns them all off.
+"""Custom kernels and other speed optimisations. ``FEWSIGHT_ACCEL=0`` turns them all off.
 
-Networks know nothing of this package. It is applied to them from outside, and recognises torch's own layers.
-To add a kernel for some layers, write a function like those in ``kernels.py`` and list it there.
+Networks do not depend on this package. It is applied to them from outside, and recognises torch's standard layers.
+To add a kernel, write a function like those in ``kernels.py`` and add it to ``KERNELS``.
 """
 
 from fewsight.accel.dispatch import enabled, fused_search, without

@@ -1,7 +1,4 @@
-"""When this package must stand back, and leave the work to torch's own layers.
-
-Choosing a kernel for the neighbour search.
-"""
+"""Deciding whether an optimisation may be used, and which kernel runs the nearest-neighbour search."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,39 +14,42 @@ from fewsight.core.errors import UsageError
 
 # torch has no public way to ask for a module's hooks.
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_LEFT_OUT = ContextVar[tuple[str, ...]]("left_out", default=())
-_MAX_DESCRIPTORS = 2**24  # the CPU's kernel counts positions in float32
+_DISABLED = ContextVar[tuple[str, ...]]("disabled", default=())
+_MAX_DESCRIPTORS = 2**24  # the CPU kernel stores indices as float32
 
 
 def enabled(name: str = "") -> bool:
-    """Whether the trick of that name may be used: never with ``FEWSIGHT_ACCEL=0``, nor while compiling or exporting."""
+    """Whether the named optimisation may be used: never with ``FEWSIGHT_ACCEL=0``, nor while compiling or tracing."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
-    return os.environ.get("FEWSIGHT_ACCEL") != "0" and name not in _LEFT_OUT.get()
+    return os.environ.get("FEWSIGHT_ACCEL") != "0" and name not in _DISABLED.get()
 
 
 @contextmanager
 def without(*names: str) -> Iterator[None]:
-    """Leave out some tricks in this thread. docs/performance.md has their names."""
-    token = _LEFT_OUT.set((*_LEFT_OUT.get(), *names))
+    """Disable the named optimisations in this thread. docs/performance.md lists the names."""
+    token = _DISABLED.set((*_DISABLED.get(), *names))
     try:
         yield
     finally:
-        _LEFT_OUT.reset(token)
+        _DISABLED.reset(token)
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """Whether somebody would miss this module's call: through a hook of its own, or one on all modules."""
+    """Whether a hook, of its own or global, runs when this module is called."""
     return any(getattr(module, kind) or getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS)
 
 
-def is_rerouted(module: nn.Module) -> bool:
-    """Whether another tool, such as ``torch.compile``, has already replaced what a call of this module does."""
+def is_patched(module: nn.Module) -> bool:
+    """Whether another tool, such as ``torch.compile``, has already replaced this module's forward pass."""
     return "forward" in vars(module) or vars(module).get("_compiled_call_impl") is not None
 
 
 class Search(NamedTuple):
-    """``run`` maps query [E, Q, C], support [E, N, M, C], k and mask [E, N, M] to similarity and index [E, N, Q, k]."""
+    """A nearest-neighbour search kernel.
+
+    ``run`` maps query [E, Q, C], support [E, N, M, C], k and mask [E, N, M] to similarity and index [E, N, Q, k].
+    """
 
     run: Callable[[Tensor, Tensor, int, Tensor], tuple[Tensor, Tensor]]
     has_gradient: bool

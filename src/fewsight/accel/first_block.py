@@ -18,10 +18,10 @@ from torch.nn import functional as F
 from fewsight.accel.simd import (
     LANES,
     ROWS,
-    beats,
     channel_vectors,
     equals,
-    leaked,
+    greater,
+    leaky,
     load,
     product,
     repeat,
@@ -29,15 +29,15 @@ from fewsight.accel.simd import (
     select,
     store,
 )
-from fewsight.accel.threads import arrays, compiled, share_out
+from fewsight.accel.threads import arrays, compiled, parallel_for
 
 _TERMS = 28  # 3 × 3 × 3 inputs, and a 1 for the bias
-_ROUNDED = -(-_TERMS // ROWS) * ROWS
-_PATCH = 32  # the room for one patch: a whole number of vectors
+_PADDED_TERMS = -(-_TERMS // ROWS) * ROWS
+_PATCH = 32  # the stride of one patch: a whole number of vectors
 
 
 def convolve_norm_pool(
-    pixels: Tensor, weights: Tensor, gain: Tensor, bias: Tensor, epsilon: float, leak: float
+    pixels: Tensor, weights: Tensor, gamma: Tensor, bias: Tensor, epsilon: float, slope: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Padded convolution, BatchNorm, 2 × 2 max-pooling and LeakyReLU.
 
@@ -46,64 +46,66 @@ def convolve_norm_pool(
     count, _, height, width = pixels.shape
     # Patches are copied a vector at a time, which reads on past the last row.
     padded = F.pad(pixels.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1 + -(-LANES // (3 * width)))).contiguous()
-    products = pixels.new_empty(count, _PATCH // LANES, _ROUNDED, LANES)
-    share_out(_multiply_patches, [*arrays(padded, products), height], count, height * width * _PATCH * _ROUNDED)
+    products = pixels.new_empty(count, _PATCH // LANES, _PADDED_TERMS, LANES)
+    parallel_for(_multiply_patches, [*arrays(padded, products), height], count, height * width * _PATCH * _PADDED_TERMS)
     moments = products.sum(0, dtype=torch.float64).transpose(0, 1).flatten(1)[:_TERMS, :_TERMS]
     moments = moments / (count * height * width)
     centre, taps = moments[-1, :-1], weights.permute(2, 3, 1, 0).flatten(0, 2).double()
     covariance = moments[:-1, :-1] - centre.outer(centre)
     mean, variance = centre @ taps, (covariance @ taps * taps).sum(0).clamp_min(0)
-    scale = gain * (variance + epsilon).rsqrt()
+    scale = gamma * (variance + epsilon).rsqrt()
     folded = torch.cat([taps * scale, (bias - mean * scale)[None]]).float()
-    winners = pixels.new_empty(count, height // 2, width // 2, len(weights), dtype=torch.bfloat16)
-    result = _Pooled.apply(folded, padded, winners, leak, False).permute(0, 3, 1, 2)
+    argmax = pixels.new_empty(count, height // 2, width // 2, len(weights), dtype=torch.bfloat16)
+    result = _Pooled.apply(folded, padded, argmax, slope, False).permute(0, 3, 1, 2)
     return result, mean.detach().float(), variance.detach().float()
 
 
 class _Pooled(torch.autograd.Function):
     """Padded pixels and weights [28, C] -> the pooled and activated convolution [B, H / 2, W / 2, C].
 
-    It fills in the ``winners``, of that shape, unless they are ``known``. Once they are, it is linear in the weights,
-    and it and ``_Gradient`` are each other's derivative, to any order.
+    It fills in the pooling's ``argmax``, of that shape, unless it is ``known``. For a fixed argmax it is linear in the
+    weights, and it and ``_Gradient`` are each other's derivative, to any order.
     """
 
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, padded: Tensor, winners: Tensor, leak: float, known: bool) -> Tensor:
-        result = torch.empty_like(winners, dtype=torch.float32)
+    def forward(ctx: Any, weights: Tensor, padded: Tensor, argmax: Tensor, slope: float, known: bool) -> Tensor:
+        result = torch.empty_like(argmax, dtype=torch.float32)
         vectors = torch.stack([weights[:, part] for part in channel_vectors(weights.shape[1])])
-        arguments = [*arrays(padded, vectors, result, winners), np.float32(leak), known]
-        share_out(_convolve_and_pool, arguments, len(padded), 4 * _TERMS * result[0].numel())
-        ctx.save_for_backward(padded, winners)
-        ctx.leak = leak
+        arguments = [*arrays(padded, vectors, result, argmax), np.float32(slope), known]
+        parallel_for(_convolve_and_pool, arguments, len(padded), 4 * _TERMS * result[0].numel())
+        ctx.save_for_backward(padded, argmax)
+        ctx.slope = slope
         return result
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return _Gradient.apply(upstream, *ctx.saved_tensors, ctx.leak), None, None, None, None
+        return _Gradient.apply(upstream, *ctx.saved_tensors, ctx.slope), None, None, None, None
 
 
 class _Gradient(torch.autograd.Function):
+    """The gradient [28, C] of ``_Pooled`` with respect to its weights."""
+
     @staticmethod
-    def forward(ctx: Any, upstream: Tensor, padded: Tensor, winners: Tensor, leak: float) -> Tensor:
+    def forward(ctx: Any, upstream: Tensor, padded: Tensor, argmax: Tensor, slope: float) -> Tensor:
         parts = channel_vectors(upstream.shape[3])
-        sums = padded.new_empty(len(padded), len(parts), _ROUNDED, LANES)
-        arguments = [*arrays(padded, upstream, winners, sums), np.float32(leak)]
-        share_out(_correlate, arguments, len(padded), 4 * _TERMS * upstream[0].numel())
+        sums = padded.new_empty(len(padded), len(parts), _PADDED_TERMS, LANES)
+        arguments = [*arrays(padded, upstream, argmax, sums), np.float32(slope)]
+        parallel_for(_correlate, arguments, len(padded), 4 * _TERMS * upstream[0].numel())
         gradient = padded.new_empty(_TERMS, upstream.shape[3])
         for part, own in zip(parts, sums.sum(0), strict=True):
             gradient[:, part] = own[:_TERMS]
-        ctx.save_for_backward(padded, winners)
-        ctx.leak = leak
+        ctx.save_for_backward(padded, argmax)
+        ctx.slope = slope
         return gradient
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return _Pooled.apply(upstream, *ctx.saved_tensors, ctx.leak, True), None, None, None
+        return _Pooled.apply(upstream, *ctx.saved_tensors, ctx.slope, True), None, None, None
 
 
 @compiled
 def _copy_patches(padded: Any, b: int, top: int, rows: int, patches: Any) -> None:
-    """Of ``rows`` rows of an image. Each vector's surplus is overwritten by the next, or never used."""
+    """Copy the 3 × 3 patches of ``rows`` image rows. Each store's surplus lanes are overwritten or never read."""
     _, height, width, _ = padded.shape
     to = 0
     for y in range(top, top + rows):
@@ -123,15 +125,15 @@ def _multiply_patches(padded: Any, products: Any, height: int, start: int, stop:
             rows = min(2, height - top)
             _copy_patches(padded, b, top, rows, patches)
             for c in range(0, _PATCH, LANES):
-                to = (b * _PATCH + c) * _ROUNDED
+                to = (b * _PATCH + c) * _PADDED_TERMS
                 product(patches, (0, 1, _PATCH), patches, (c, _PATCH), flat, to, _TERMS, rows * width, top > 0)
 
 
 @compiled
 def _convolve_and_pool(
-    padded: Any, weights: Any, result: Any, winners: Any, leak: Any, known: bool, start: int, stop: int
+    padded: Any, weights: Any, result: Any, argmax: Any, slope: Any, known: bool, start: int, stop: int
 ) -> None:
-    """A winner is its place in the window, from 1 to 4, with the sign of its value."""
+    """Convolve, pool and activate. ``argmax`` is the position in the window, 1 to 4, with the sign of the maximum."""
     width, (_, rows, columns, channels) = padded.shape[2] - 2, result.shape
     patches, values = scratch((2 * width + ROWS) * _PATCH), scratch((2 * width + ROWS) * LANES)
     flat = weights.reshape(-1)
@@ -144,26 +146,26 @@ def _convolve_and_pool(
                 )
                 for column in range(columns):
                     at = ((b * rows + row) * columns + column) * channels + min(vector * LANES, channels - LANES)
-                    best, place = load(values, 2 * column * LANES), repeat(np.float32(1))
-                    signed = load(winners, at) if known else place
+                    best, position = load(values, 2 * column * LANES), repeat(np.float32(1))
+                    signed = load(argmax, at) if known else position
                     for other in range(1, 4):
                         value = load(values, (other // 2 * width + 2 * column + other % 2) * LANES)
                         number = repeat(np.float32(other + 1))
-                        wins = equals(_unsigned(signed), number) if known else beats(value, best)
-                        best, place = select(wins, value, best), select(wins, number, place)
+                        is_max = equals(_absolute(signed), number) if known else greater(value, best)
+                        best, position = select(is_max, value, best), select(is_max, number, position)
                     if not known:
-                        signed = leaked(place, best, np.float32(-1))
-                        store(winners, at, signed)
-                    store(result, at, leaked(best, signed, leak))
+                        signed = leaky(position, best, np.float32(-1))
+                        store(argmax, at, signed)
+                    store(result, at, leaky(best, signed, slope))
 
 
 @njit(inline="always")
-def _unsigned(values: Any) -> Any:
-    return leaked(values, values, np.float32(-1))
+def _absolute(values: Any) -> Any:
+    return leaky(values, values, np.float32(-1))
 
 
 @compiled
-def _correlate(padded: Any, upstream: Any, winners: Any, sums: Any, leak: Any, start: int, stop: int) -> None:
+def _correlate(padded: Any, upstream: Any, argmax: Any, sums: Any, slope: Any, start: int, stop: int) -> None:
     """Each image's gradient of the weights, as sums [B, vectors, terms, LANES]."""
     width, (_, rows, columns, channels), vectors = padded.shape[2] - 2, upstream.shape, sums.shape[1]
     patches, gradients, flat = scratch((2 * width + 1) * _PATCH), scratch(2 * width * LANES), sums.reshape(-1)
@@ -173,10 +175,11 @@ def _correlate(padded: Any, upstream: Any, winners: Any, sums: Any, leak: Any, s
             for vector in range(vectors):
                 for column in range(columns):
                     at = ((b * rows + row) * columns + column) * channels + min(vector * LANES, channels - LANES)
-                    signed = load(winners, at)
-                    prize, place = leaked(load(upstream, at), signed, leak), _unsigned(signed)
+                    signed = load(argmax, at)
+                    gradient, position = leaky(load(upstream, at), signed, slope), _absolute(signed)
                     for other in range(4):
-                        share = select(equals(place, repeat(np.float32(other + 1))), prize, repeat(np.float32(0)))
-                        store(gradients, (other // 2 * width + 2 * column + other % 2) * LANES, share)
-                to = (b * vectors + vector) * _ROUNDED * LANES
+                        is_max = equals(position, repeat(np.float32(other + 1)))
+                        routed = select(is_max, gradient, repeat(np.float32(0)))
+                        store(gradients, (other // 2 * width + 2 * column + other % 2) * LANES, routed)
+                to = (b * vectors + vector) * _PADDED_TERMS * LANES
                 product(patches, (0, 1, _PATCH), gradients, (0, LANES), flat, to, _TERMS, 2 * width, row > 0)

@@ -1,7 +1,7 @@
-"""The fused neighbour search for a GPU. It has run only in Triton's interpreter, so it is opt-in.
+"""Fused nearest-neighbour search on a GPU. It has run only in Triton's interpreter, so it is opt-in.
 
-A program holds a block of queries and their k best so far, and walks through one class's descriptors a tile at a
-time. The best entries of a tile replace the worst of each list, until no query has one left to replace.
+Each program holds a block of queries and their k best matches so far, and scans one class's descriptors a tile at a
+time. A tile's best entries replace the worst of each list, until no list can be improved.
 """
 
 import torch
@@ -50,30 +50,30 @@ def search(  # type: ignore[no-untyped-def]
     slot, column = tl.arange(0, slots)[None, :], tl.arange(0, tile)
     # Slots past k hold +inf, so they are never the worst.
     best = tl.where(slot < k, -float("inf"), float("inf")) + tl.zeros((block, slots), tl.float32)
-    place = tl.zeros((block, slots), tl.int32)
+    best_index = tl.zeros((block, slots), tl.int32)
     start = 0
     while start < size:
         at = start + column
-        real = tl.load(mask + pair * size + at, at < size, 0) != 0
+        valid = tl.load(mask + pair * size + at, at < size, 0) != 0
         sums = tl.zeros((block, tile), tl.float32)
         for first in range(0, channels, depth):
             c = first + tl.arange(0, depth)
             left = query + (pair // classes * queries + rows[:, None]) * channels + c[None, :]
             right = support + (pair * size + at[None, :]) * channels + c[:, None]
             a = tl.load(left, (rows[:, None] < queries) & (c[None, :] < channels), 0.0)
-            b = tl.load(right, real[None, :] & (c[:, None] < channels), 0.0)
+            b = tl.load(right, valid[None, :] & (c[:, None] < channels), 0.0)
             sums = tl.dot(a, b, sums, input_precision="tf32x3")  # float32's accuracy, on tensor cores
         sums = tl.where(sums == sums, sums, float("inf"))  # NaN ranks first, as in topk
-        sums = tl.where(real[None, :], sums, -float("inf"))
+        sums = tl.where(valid[None, :], sums, -float("inf"))
         top, worst = tl.max(sums, 1), tl.min(best, 1)
         while tl.max((top > worst).to(tl.int32), 0) > 0:
             winner = tl.argmax(sums, 1)
             replaced = (top > worst)[:, None] & (slot == tl.argmin(best, 1)[:, None])
             best = tl.where(replaced, top[:, None], best)
-            place = tl.where(replaced, start + winner[:, None], place)
+            best_index = tl.where(replaced, start + winner[:, None], best_index)
             sums = tl.where(column[None, :] == winner[:, None], -float("inf"), sums)
             top, worst = tl.max(sums, 1), tl.min(best, 1)
         start += tile
     out, wanted = (pair * queries + rows[:, None]) * k + slot, (rows[:, None] < queries) & (slot < k)
     tl.store(similarity + out, best, wanted)
-    tl.store(index + out, place.to(tl.int64), wanted)
+    tl.store(index + out, best_index.to(tl.int64), wanted)

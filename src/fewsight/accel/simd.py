@@ -1,10 +1,8 @@
-"""A float32 vector type for Numba kernels.
+"""A float32 SIMD vector type for Numba kernels, and a small matrix product built on it.
 
-Numba's own vectoriser will not keep a tile of sums in registers. These functions emit portable LLVM vector
-instructions, which LLVM lowers to whatever the CPU has. Offsets count elements from the start of a
-C-contiguous array, and nothing checks them. The array is float32, or uint16 that holds bfloat16.
-
-The small matrix product inside the CPU's convolution kernels, and the memory that it works on.
+Numba's auto-vectoriser does not keep a tile of sums in registers. These functions emit portable LLVM vector
+instructions, which LLVM lowers to whatever the CPU has. Offsets count elements from the start of a C-contiguous array,
+and are not bounds-checked. The array is float32, or uint16 that holds bfloat16.
 """
 
 from functools import partial, reduce
@@ -18,9 +16,9 @@ from numba.extending import intrinsic, models, register_model
 
 from fewsight.accel.threads import compiled
 
-# Two registers wide on x86, so that six vectors of sums keep both multiply-add units busy.
+# Two registers wide on x86, so that 6 vectors of sums keep both multiply-add units busy.
 LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
-ROWS = 6  # as many vectors of sums as AVX2's registers hold
+ROWS = 6  # the number of accumulator vectors that fit in AVX2's registers
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _FLAGS, _HALVES, _WORDS = (ir.VectorType(ir.IntType(bits), LANES) for bits in (1, 16, 32))
@@ -64,7 +62,7 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
         if array.dtype != types.uint16:
             builder.store(args[2], _address(context, builder, signature, args, _FLOATS), align=4)
             return
-        # To the nearest bfloat16, ties to even. A NaN from arithmetic has empty low bits, so it stays one.
+        # Round to the nearest bfloat16, ties to even. A NaN from arithmetic has zero low bits, so it stays NaN.
         bits, sixteen = builder.bitcast(args[2], _WORDS), _WORDS([16] * LANES)
         odd = builder.and_(builder.lshr(bits, sixteen), _WORDS([1] * LANES))
         rounded = builder.lshr(builder.add(builder.add(bits, _WORDS([0x7FFF] * LANES)), odd), sixteen)
@@ -107,7 +105,7 @@ def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def beats(typing: Any, a: Any, b: Any) -> Any:
+def greater(typing: Any, a: Any, b: Any) -> Any:
     """a > b, lane by lane, with NaN above every number, as in ``torch.topk``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -179,13 +177,13 @@ def load_repeated(typing: Any, array: Any, offset: Any) -> Any:
 
 
 @njit(inline="always")
-def leaked(values: Any, signs: Any, leak: Any) -> Any:
-    """``values``, times the leak wherever ``signs`` are not positive."""
-    return select(beats(signs, repeat(np.float32(0))), values, multiply(values, repeat(leak)))
+def leaky(values: Any, signs: Any, slope: Any) -> Any:
+    """``values``, multiplied by ``slope`` wherever ``signs`` are not positive: LeakyReLU or its gradient."""
+    return select(greater(signs, repeat(np.float32(0))), values, multiply(values, repeat(slope)))
 
 
 def channel_vectors(channels: int) -> list[slice]:
-    """``LANES`` channels each. If that leaves some over, the last overlaps the one before."""
+    """Slices of ``LANES`` channels. If ``channels`` is not a multiple of that, the last overlaps the one before."""
     return [slice(stop - LANES, stop) for stop in (*range(LANES, channels, LANES), channels)]
 
 
@@ -196,7 +194,7 @@ def product(
     """out [rows, LANES] = left [rows, depth] · right [depth, LANES], or += if ``adding``, in flat arrays.
 
     ``in_left`` and ``in_right`` are each matrix's offset and strides. Rows are rounded up to ``ROWS``, so the arrays
-    need that room.
+    must be padded to match.
     """
     (left_at, down, along), (right_at, step) = in_left, in_right
     for row in range(0, rows, ROWS):
@@ -223,7 +221,7 @@ def product(
 
 @compiled
 def scratch(size: int) -> Any:
-    """Zeros that start on a cache line: a vector that straddles two takes twice as long."""
-    room = np.zeros(size + 16, np.float32)
-    skip = -(np.intp(room.ctypes.data) // 4) % 16
-    return room[skip : skip + size]
+    """A zeroed buffer aligned to a cache line. Loading a vector that straddles two lines takes twice as long."""
+    buffer = np.zeros(size + 16, np.float32)
+    skip = -(np.intp(buffer.ctypes.data) // 4) % 16
+    return buffer[skip : skip + size]

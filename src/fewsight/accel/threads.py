@@ -1,4 +1,4 @@
-"""Compiling Numba kernels, and running them on tensors on torch's number of threads."""
+"""Compiling Numba kernels, and running them in parallel on as many threads as torch uses."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _MULTIPLY_ADDS_PER_JOB = 2**24  # about half a millisecond: enough to pay for wa
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """A kernel that releases the interpreter's lock. It is kept on disk if Numba has somewhere to write."""
+    """Compile a kernel that releases the GIL. It is cached on disk if Numba has somewhere to write."""
     try:
         return njit(function, nogil=True, cache=True)
     except RuntimeError:  # a read-only install and no writable home
@@ -32,20 +32,22 @@ def empty_maps(like: Tensor, count: int, height: int, width: int, channels: int)
 
 
 def arrays(*tensors: Tensor) -> list[np.ndarray]:
-    """Contiguous views for a kernel. NumPy has no bfloat16, so that comes as its bits."""
+    """Tensors as contiguous NumPy arrays. NumPy has no bfloat16, so those are viewed as uint16."""
     plain = (tensor.detach().contiguous() for tensor in tensors)
     return [(tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy() for tensor in plain]
 
 
-def share_out(kernel: Callable[..., None], arguments: Sequence[Any], items: int, cost: int, multiple: int = 1) -> None:
-    """Call ``kernel(*arguments, start, stop)`` over ranges of items, each worth ``cost`` multiply-adds.
+def parallel_for(
+    kernel: Callable[..., None], arguments: Sequence[Any], items: int, cost: int, multiple: int = 1
+) -> None:
+    """Call ``kernel(*arguments, start, stop)`` in parallel over ``range(items)``. An item has ``cost`` multiply-adds.
 
-    Each thread, this one too, takes the next range when it is free. So one that has lost its core to another process
-    holds up no more than the range that it has begun.
+    Each thread, including this one, takes the next chunk when it is free. So a thread that loses its core to another
+    process delays only the chunk that it has started. Chunks start at multiples of ``multiple``.
     """
     threads = torch.get_num_threads()
-    least = max(_MULTIPLY_ADDS_PER_JOB // max(1, cost), items // (16 * threads))
-    size = multiple * (least // multiple + 1)
+    min_size = max(_MULTIPLY_ADDS_PER_JOB // max(1, cost), items // (16 * threads))
+    size = multiple * (min_size // multiple + 1)
     if threads == 1 or items <= size:
         kernel(*arguments, 0, items)
         return
@@ -64,5 +66,5 @@ def share_out(kernel: Callable[..., None], arguments: Sequence[Any], items: int,
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """Plain threads, since Numba's pool brings a second OpenMP runtime. A forked process needs its own."""
+    """A plain thread pool, since Numba's would load a second OpenMP runtime. A forked process needs its own."""
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fewsight-kernel")

@@ -4,8 +4,8 @@ This is F(4 × 4, 3 × 3) of Lavin and Gray (2016). A 4 × 4 tile of the result 
 6 × 6 patch x around it, so the sum over channels becomes one matrix product at each of 36 points. Tiles are taken a
 group at a time, and their points never leave the cache.
 
-Maps are [B, H, W, C], with at least ``LANES`` channels. Where C is no multiple of that, the last vector of channels
-overlaps the one before.
+Maps are [B, H, W, C], with at least ``LANES`` channels. If C is not a multiple of that, the last vector of
+channels overlaps the one before.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from numba import njit
 from torch import Tensor
 
 from fewsight.accel.simd import LANES, ROWS, channel_vectors, linear_map, load, product, repeat, scratch, store
-from fewsight.accel.threads import arrays, compiled, empty_maps, share_out
+from fewsight.accel.threads import arrays, compiled, empty_maps, parallel_for
 
 _AT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]], float)
 _BT = np.array(
@@ -71,23 +71,23 @@ def _convolution(maps: Tensor, weights: Tensor) -> Tensor:
     points = _TAPS_TO_POINTS.expand(len(taps), -1, -1).bmm(taps.reshape(len(taps), 9, -1))
     count, height, width, _ = maps.shape
     result, to_fill = empty_maps(maps, count, height, width, out_channels)
-    share_out(_convolve, arrays(maps, points, to_fill), _tiles(maps), _POINTS * in_channels * out_channels, _GROUP)
+    parallel_for(_convolve, arrays(maps, points, to_fill), _tiles(maps), _POINTS * in_channels * out_channels, _GROUP)
     return result
 
 
 def _weight_gradient(maps: Tensor, upstream: Tensor, weights: Tensor) -> Tensor:
-    """Each thread sums a fixed share of the tiles, so that the result is the same every time."""
+    """The gradient of the weights. Each thread sums a fixed range of tiles, so the result is deterministic."""
     (out_channels, in_channels), tiles = weights.shape[:2], _tiles(maps)
-    parts, shares = channel_vectors(out_channels), max(1, min(torch.get_num_threads(), tiles // _GROUP))
-    sums = maps.new_empty(shares, len(parts), _POINTS, -(-in_channels // ROWS) * ROWS * LANES)
-    share_out(
+    parts, splits = channel_vectors(out_channels), max(1, min(torch.get_num_threads(), tiles // _GROUP))
+    sums = maps.new_empty(splits, len(parts), _POINTS, -(-in_channels // ROWS) * ROWS * LANES)
+    parallel_for(
         _correlate,
         [*arrays(maps, upstream, sums), tiles],
-        shares,
-        tiles // shares * _POINTS * in_channels * out_channels,
+        splits,
+        tiles // splits * _POINTS * in_channels * out_channels,
     )
-    taps = _TAPS_TO_POINTS.T.expand(shares * len(parts), -1, -1).bmm(sums.flatten(0, 1))
-    taps = taps.view(shares, len(parts), 3, 3, -1, LANES).sum(0)
+    taps = _TAPS_TO_POINTS.T.expand(splits * len(parts), -1, -1).bmm(sums.flatten(0, 1))
+    taps = taps.view(splits, len(parts), 3, 3, -1, LANES).sum(0)
     gradient = torch.empty_like(weights)
     for part, own in zip(parts, taps, strict=True):
         gradient[part] = own[:, :, :in_channels].permute(3, 2, 0, 1)
@@ -96,13 +96,13 @@ def _weight_gradient(maps: Tensor, upstream: Tensor, weights: Tensor) -> Tensor:
 
 @njit(inline="always")
 def _corner(maps: Any, tile: int) -> tuple[int, int, int]:
-    """A tile's image, top and left."""
+    """A tile's image index, top row and left column."""
     rows, columns = (maps.shape[1] + 3) // 4, (maps.shape[2] + 3) // 4
     return tile // (rows * columns), tile // columns % rows * 4, tile % columns * 4
 
 
 @njit(inline="always")
-def _cut_out(maps: Any, b: int, top: int, left: int, c: int, side: int, patch: Any) -> None:
+def _load_patch(maps: Any, b: int, top: int, left: int, c: int, side: int, patch: Any) -> None:
     _, height, width, channels = maps.shape
     for y in range(top, top + side):
         for x in range(left, left + side):
@@ -121,7 +121,7 @@ def _patches_to_points(maps: Any, first: int, count: int, patch: Any, points: An
         b, top, left = _corner(maps, first + tile)
         for block in range(0, channels, LANES):
             c = min(block, channels - LANES)
-            _cut_out(maps, b, top - 1, left - 1, c, 6, patch)
+            _load_patch(maps, b, top - 1, left - 1, c, 6, patch)
             for x in range(6):
                 _times_bt(patch, x * LANES, _LINE, patch, x * LANES, _LINE)
             for y in range(6):
@@ -155,24 +155,24 @@ def _convolve(maps: Any, weights: Any, result: Any, start: int, stop: int) -> No
 
 @compiled
 def _correlate(maps: Any, upstream: Any, sums: Any, tiles: int, start: int, stop: int) -> None:
-    """The gradient of G w Gᵀ, as sums [shares, vectors, 36, C · LANES] with C rounded up to ``ROWS``."""
-    in_channels, out_channels, (shares, vectors, _, size) = maps.shape[3], upstream.shape[3], sums.shape
+    """The gradient of G w Gᵀ, as sums [splits, vectors, 36, C · LANES] with C rounded up to ``ROWS``."""
+    in_channels, out_channels, (splits, vectors, _, size) = maps.shape[3], upstream.shape[3], sums.shape
     plane = _GROUP * in_channels + _GAP
     patch, points, gradients = scratch(_POINTS * LANES), scratch(_POINTS * plane), scratch(_POINTS * _PLANE)
-    for share in range(start, stop):
-        begin, end = share * tiles // shares, (share + 1) * tiles // shares
+    for part in range(start, stop):
+        begin, end = part * tiles // splits, (part + 1) * tiles // splits
         for first in range(begin, end, _GROUP):
             count = min(_GROUP, end - first)
             _patches_to_points(maps, first, count, patch, points)
             for vector in range(vectors):
                 for tile in range(count):
                     b, top, left = _corner(maps, first + tile)
-                    _cut_out(upstream, b, top, left, min(vector * LANES, out_channels - LANES), 4, patch)
+                    _load_patch(upstream, b, top, left, min(vector * LANES, out_channels - LANES), 4, patch)
                     for x in range(4):
                         _times_a(patch, x * LANES, _LINE, patch, x * LANES, _LINE)
                     for y in range(6):
                         _times_a(patch, y * _LINE, LANES, gradients, 6 * y * _PLANE + tile * LANES, _PLANE)
-                own = sums[share, vector].reshape(-1)
+                own = sums[part, vector].reshape(-1)
                 for p in range(_POINTS):
                     in_points, in_gradients = (p * plane, 1, in_channels), (p * _PLANE, LANES)
                     product(

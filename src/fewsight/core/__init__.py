@@ -1,1 +1,1 @@
-"""The few types and file helpers that every layer shares."""
+"""Errors, settings, files and devices, which every other package uses."""

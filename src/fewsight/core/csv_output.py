@@ -1,4 +1,4 @@
-"""Users' text in CSV files."""
+"""Writing CSV files that are safe to open in a spreadsheet."""
 
 import csv
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,19 +11,19 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠\t\r\n")
 
 
 def spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
 def sheet_writer(file: TextIO, columns: Sequence[str]) -> Callable[[Mapping[str, Any]], object]:
-    """Write the header, and give the function that writes a row. All text is quoted, and a missing cell is empty."""
+    """Write the header, and return a function that writes one row. Text is quoted, and a missing cell is empty."""
     file.write(",".join(columns) + "\n")
     sheet = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     return lambda row: sheet.writerow(_cell(row.get(column, "")) for column in columns)
 
 
 def write_sheet(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """A CSV file with the byte order mark that Excel needs to read it as UTF-8."""
+    """Write a CSV file, with the byte order mark that Excel needs to read it as UTF-8."""
     with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", errors="backslashreplace") as file:
         write = sheet_writer(file, columns)
         for row in rows:

@@ -1,7 +1,4 @@
-"""Where the arithmetic runs, and in which precision.
-
-Settings under which the same steps give the same bits.
-"""
+"""Choice of device and precision, and settings for reproducible results."""
 
 import os
 import re
@@ -22,16 +19,16 @@ _PRECISIONS = ("auto", "float32", "bfloat16")
 
 @dataclass(frozen=True)
 class Runtime:
-    """``precision`` is the backbone's. Heads always work in float32."""
+    """A device and the backbone's precision. Heads always compute in float32."""
 
     device: torch.device
     precision: str
     automatic: bool = False
-    """Nobody asked for this precision."""
+    """Whether the precision was chosen automatically, not by the user."""
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Runtime":
-        """The best that this machine has: CUDA, then MPS, then the CPU; bfloat16 only in hardware."""
+        """Resolve "auto": CUDA, then MPS, then the CPU; and bfloat16 only where the hardware supports it."""
         if precision not in _PRECISIONS:
             raise UsageError(f"There is no precision '{precision}'. {suggest(precision, _PRECISIONS)}")
         chosen = _choose_device(device)
@@ -63,7 +60,7 @@ class Runtime:
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """To the device, without waiting for the work that is queued there."""
+    """Copy a tensor to the device without waiting for the work that is queued there."""
     if tensor.is_cpu and device.type == "cuda":
         tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=device.type not in ("cpu", "mps"))
@@ -71,7 +68,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 
 @contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
-    """Within the block, float32 convolutions keep all their digits. By default CUDA rounds their inputs to TF32."""
+    """Disable TF32 for convolutions within the block. By default CUDA rounds their float32 inputs to TF32."""
     if device.type != "cuda":
         yield
         return
@@ -85,7 +82,7 @@ def full_float32(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def repeatable(device: torch.device, threads: int) -> Iterator[None]:
-    """Fix what decides the order of additions, and give the caller's settings and random state back after."""
+    """Make results bitwise reproducible within the block, then restore the caller's settings and random state."""
     threads_earlier = torch.get_num_threads()
     strict_earlier = torch.are_deterministic_algorithms_enabled()
     warn_earlier = torch.is_deterministic_algorithms_warn_only_enabled()
@@ -104,7 +101,7 @@ def repeatable(device: torch.device, threads: int) -> Iterator[None]:
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
-    """On the CPU, only its own generator: seeding the devices that are not in use takes a millisecond."""
+    """Seed torch. On the CPU, seed only its generator: seeding the unused devices takes a millisecond."""
     if device.type == "cpu":
         torch.default_generator.manual_seed(seed)
     else:
@@ -122,21 +119,21 @@ def _choose_device(name: str) -> torch.device:
     device = torch.device(present[0] if name == "auto" else name)
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())  # under torchrun, this process's own
-    if obstacle := _obstacle(device):
+    if reason := _why_unusable(device):
         if name != "auto":
-            raise UsageError(f"{obstacle} Use --device cpu.")
-        log.warning(f"{obstacle} Using the CPU.")
+            raise UsageError(f"{reason} Use --device cpu.")
+        log.warning(f"{reason} Using the CPU.")
         return torch.device("cpu")
-    if device.type == "cuda" and (processes := ranks.local_world_size()) > (cards := torch.cuda.device_count()):
+    if device.type == "cuda" and (processes := ranks.local_world_size()) > (gpus := torch.cuda.device_count()):
         raise UsageError(
-            f"There are {processes} processes on this machine and {counted(cards, 'GPU')}, and each needs its own. "
-            f"Use --nproc-per-node {cards}, or --device cpu."
+            f"There are {processes} processes on this machine and {counted(gpus, 'GPU')}, and each needs its own. "
+            f"Use --nproc-per-node {gpus}, or --device cpu."
         )
     return device
 
 
 def _device_names() -> list[str]:
-    """The best first."""
+    """The available devices, best first."""
     names = []
     if torch.cuda.is_available():
         names += ["cuda", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
@@ -145,8 +142,8 @@ def _device_names() -> list[str]:
     return [*names, "cpu"]
 
 
-def _obstacle(device: torch.device) -> str | None:
-    """Why a device that is present cannot do this job."""
+def _why_unusable(device: torch.device) -> str | None:
+    """The reason why an available device cannot run this job, if there is one."""
     if device.type == "mps" and ranks.world_size() > 1:
         return "Several processes cannot share a job on Apple's GPU."
     if device.type == "cuda":

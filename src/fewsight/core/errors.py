@@ -1,7 +1,4 @@
-"""The errors that users see, and help with wording them.
-
-Why an edit was refused, for callers that answer each cause differently.
-"""
+"""Exceptions that users see, and helpers for wording their messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -25,7 +22,7 @@ class FewsightError(ValueError):
 
 
 class UsageError(FewsightError):
-    """A wrong call, such as a name or an option that does not exist."""
+    """An invalid call, such as one with a name or an option that does not exist."""
 
     exit_status = 2
 
@@ -35,7 +32,7 @@ class NotFound(FewsightError):
 
 
 class Conflict(FewsightError):
-    """The request does not suit the classifier as it is now, such as a name that is taken."""
+    """The request conflicts with the classifier's current state, for example because a name is already in use."""
 
 
 class NotSaved(FewsightError):
@@ -43,6 +40,7 @@ class NotSaved(FewsightError):
 
 
 def require_extra(extra: str, job: str, *modules: str) -> None:
+    """Raise an error that names the pip ``extra`` unless all ``modules`` are installed. ``job`` is what needs them."""
     if not all(map(find_spec, modules)):
         raise FewsightError(
             f"{job} needs the '{extra}' extra. In your clone of fewsight, run: pip install '.[{extra}]'"
@@ -50,29 +48,29 @@ def require_extra(extra: str, job: str, *modules: str) -> None:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name closest to a misspelt one, or else all of them."""
+    """A sentence that suggests the closest known name for a misspelt one, or else lists all known names."""
     names = sorted(known)
     closest = get_close_matches(name, names, n=1)
     return f"Did you mean '{closest[0]}'?" if closest else f"Choose from: {', '.join(names)}."
 
 
 def some(items: Iterable[str], limit: int = 5) -> str:
-    """The first few items, and how many were left out."""
+    """The first ``limit`` items joined by commas, as in "a, b and 3 more"."""
     listed = list(items)
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
 
 
 def counted(number: int, noun: str) -> str:
-    """'1 class', '2 classes', '3,000 images'."""
+    """A number with its noun: '1 class', '2 classes', '3,000 images'."""
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {noun}es" if noun.endswith("s") else f"{number:,} {noun}s"
 
 
 def printable(text: str) -> str:
-    """Text with its control characters spelt out, so that a file's name cannot steer the terminal."""
-    return "".join(ascii(letter)[1:-1] if category(letter) in ("Cc", "Cs") else letter for letter in text)
+    """Text with control characters escaped, so that a file name cannot send commands to the terminal."""
+    return "".join(ascii(character)[1:-1] if category(character) in ("Cc", "Cs") else character for character in text)
 
 
 def first_line(error: Exception) -> str:

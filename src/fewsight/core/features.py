@@ -1,4 +1,4 @@
-"""What a backbone hands to a head."""
+"""The backbone's output, which is the head's input."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from torch import Tensor
 class Features:
     """A backbone's output for B images: ``pooled`` [B, C] and ``grid`` [B, C, H, W].
 
-    ``earlier`` [B, C', H', W'] is the grid from about three quarters of the way through the network. It knows
-    more of shape and texture, and less of what an object is.
+    ``earlier`` [B, C', H', W'] is the grid from about three quarters of the way through the network. It holds
+    more shape and texture, and less semantics.
     ``pixels`` [B, 3, S, S] are the backbone's normalised input.
 
     Example:
@@ -29,7 +29,7 @@ class Features:
 
     @classmethod
     def of_pixels(cls, pixels: Tensor) -> "Features":
-        """For a head that runs the network itself, and reads nothing else."""
+        """Features with only ``pixels``, for a head that runs the backbone itself."""
         return cls(pixels[:, :0, 0, 0], pixels[:, :0], None, pixels)
 
     @property
@@ -38,17 +38,17 @@ class Features:
         return self.grid.flatten(2).mT
 
     def rows(self, *parts: slice) -> "Features":
-        """The features of some of the images."""
+        """The features of the images in these slices of the batch."""
 
-        def of(values: Tensor) -> Tensor:
+        def select(values: Tensor) -> Tensor:
             return values[parts[0]] if len(parts) == 1 else torch.cat([values[part] for part in parts])
 
-        optional = [None if values is None else of(values) for values in (self.earlier, self.pixels)]
-        return Features(of(self.pooled), of(self.grid), *optional)
+        optional = [None if values is None else select(values) for values in (self.earlier, self.pixels)]
+        return Features(select(self.pooled), select(self.grid), *optional)
 
 
 class FeatureShape(NamedTuple):
-    """The size of one image's grid, which a head is built for.
+    """The shape of one image's feature grid, which a head is built for.
 
     Example:
         ```python
@@ -62,5 +62,5 @@ class FeatureShape(NamedTuple):
 
     @property
     def positions(self) -> int:
-        """How many local descriptors the grid has."""
+        """The number of local descriptors in the grid."""
         return self.height * self.width

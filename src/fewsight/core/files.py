@@ -1,4 +1,4 @@
-"""Writing files so that a reader sees the old content or the new, never a part."""
+"""Atomic file writes, the cache folder, and digests for cache keys."""
 
 import hashlib
 import json
@@ -22,9 +22,9 @@ PARTIAL_SUFFIX = ".partial"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which takes the place of ``path`` if the block succeeds."""
-    target = path.resolve()  # through a link, not over it
-    prefix = f".{zlib.crc32(os.fsencode(target.name)):08x}"  # the name itself may be too long to add to
+    """Yield a temporary path, which atomically replaces ``path`` if the block succeeds."""
+    target = path.resolve()  # replace a symlink's target, not the symlink
+    prefix = f".{zlib.crc32(os.fsencode(target.name)):08x}"  # the name may be too long for a suffix
     partial = target.with_name(f"{prefix}-{os.getpid()}-{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -43,14 +43,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _remove_abandoned(folder: Path, prefix: str) -> None:
-    """What a writer left when it was killed. A living writer's file is left alone."""
+    """Remove the temporary files of writers that were killed, but not those of running processes."""
     for partial in folder.glob(f"{prefix}-[0-9]*-*{PARTIAL_SUFFIX}"):
         if not psutil.pid_exists(int(partial.name.split("-")[1])):
             partial.unlink(missing_ok=True)
 
 
 def require_writable(path: Path) -> None:
-    """Fail now, and not after the long work whose result goes to ``path``."""
+    """Raise an error if ``path`` cannot be written. Call it before the long job that produces the file."""
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     try:
         TemporaryFile(dir=folder).close()
@@ -68,10 +68,10 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
 
 
 def cache_folder() -> Path:
-    """Where fewsight keeps what it can make again."""
+    """The folder for files that can be recomputed: ``FEWSIGHT_CACHE``, or the user's cache folder."""
     return Path(os.environ.get("FEWSIGHT_CACHE") or user_cache_path("fewsight"))
 
 
 def short_digest(content: object) -> str:
-    """Of anything that JSON can hold."""
+    """16 hex digits of the SHA-256 digest of a JSON-serialisable value."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

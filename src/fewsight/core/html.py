@@ -1,4 +1,4 @@
-"""Rendering templates, with everything that a page shows inside it."""
+"""Rendering of self-contained HTML pages, with images embedded as data URIs."""
 
 import base64
 import io
@@ -22,7 +22,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def check_page_destination(path: Path) -> None:
-    """A slip of the hand must not put a page in the place of a classifier."""
+    """Refuse to overwrite anything but an HTML or empty file, so that a mistyped path cannot destroy a classifier."""
     if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm") and path.stat().st_size):
         raise FewsightError(f"{path}: this exists and is not an .html file, so it is left alone.")
     require_writable(path)
@@ -38,8 +38,8 @@ def file_uri(content: bytes, media_type: str = "image/jpeg") -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def _shown(value: Any) -> Any:
-    """A file's name may hold bytes that are not UTF-8."""
+def _printable_value(value: Any) -> Any:
+    """Escape unprintable text, since a file name may hold bytes that are not UTF-8."""
     return printable(value) if type(value) is str else value
 
 
@@ -49,7 +49,7 @@ _TEMPLATES = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
-    finalize=_shown,
+    finalize=_printable_value,
 )
 _TEMPLATES.filters.update(
     counted=counted, file_uri=file_uri, percent="{:.1%}".format, file_name=lambda name: PurePath(name).name

@@ -1,10 +1,4 @@
-"""Large arrays that are made once, kept on disk, and shared between runs.
-
-A file holds an array's bytes and then a digest from its maker. It gets its name only when it is whole, and is
-trusted only at its exact size.
-
-Memory for large tensors.
-"""
+"""Memory limits, and disk-backed storage for arrays that are large or slow to compute."""
 
 import os
 import shutil
@@ -32,7 +26,7 @@ _MAX_BYTES_IN_MEMORY = 2**31
 
 
 def room_on(device: torch.device) -> int:
-    """The bytes of memory that this process could have there."""
+    """The bytes of memory available to this process on a device: its share of the total, not what is free now."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     total = psutil.virtual_memory().total
@@ -42,19 +36,20 @@ def room_on(device: torch.device) -> int:
 
 
 def require_memory(size: int, device: torch.device, what: str, advice: str) -> None:
+    """Raise an error if ``size`` bytes exceed the device's memory. ``what`` and ``advice`` go into the message."""
     if size > (room := room_on(device)):
         need = f"needs at least {size / 1e9:,.1f} GB of memory"
         raise FewsightError(f"{what} {need}, and this machine has {room / 1e9:.1f} GB for it. {advice}")
 
 
 def scratch_tensor(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """An empty tensor of ``like``'s type: on its device, or in a temporary file if it is too large for that."""
+    """An empty tensor of ``like``'s dtype, on its device if it fits and otherwise mapped to a temporary file."""
     size = prod(shape) * like.element_size()
     if size <= room_on(like.device) // 3 and (size <= _MAX_BYTES_IN_MEMORY or not like.is_cpu):
         return like.new_empty(shape)
     cache_folder().mkdir(parents=True, exist_ok=True)
     require_disk(cache_folder(), size, "The embeddings")
-    with TemporaryFile(dir=cache_folder()) as file:  # the mapping outlives the name
+    with TemporaryFile(dir=cache_folder()) as file:  # the mapping stays valid after the file is deleted
         return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(like.dtype).view(shape)
 
 
@@ -69,9 +64,10 @@ def require_disk(folder: Path, size: int, what: str) -> None:
 def cached_array(
     kind: str, key: str, shape: tuple[int, ...], dtype: type, fill: Callable[[Path], bytes]
 ) -> tuple[np.ndarray, bytes]:
-    """The array under ``key``, memory-mapped, and its digest.
+    """The cached array under ``key``, memory-mapped and shared between processes, and its digest.
 
-    If it is missing, ``fill`` writes it into the empty file that it is given, and returns the 32 bytes of the digest.
+    On a cache miss, ``fill`` writes the array into the empty file that it is given, and returns a 32-byte digest. The
+    file holds the array followed by the digest. It is written atomically, and used only if its size is exactly right.
     """
     file, size = cache_folder() / kind / key / "array", prod(shape) * np.dtype(dtype).itemsize
     if found := _open(file, shape, dtype, size):
@@ -104,7 +100,7 @@ def cached_array(
 
 
 def drop_the_oldest(files: Iterable[Path], room: int) -> None:
-    """Until the rest fit in ``room`` bytes. A run that has one of these files mapped keeps it to its end."""
+    """Delete the least recently used files until the rest fit in ``room`` bytes. Open mappings stay valid."""
     with suppress(OSError):  # another run may be doing the same
         for file in sorted(files, key=lambda file: -file.stat().st_mtime):
             room -= file.stat().st_size

@@ -17,12 +17,14 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Advance(Protocol):
+    """Reports that ``amount`` more work is done, with an optional note such as the loss."""
+
     def __call__(self, amount: int, note: str = "") -> None: ...
 
 
 @contextmanager
 def track(title: str, total: int, done: int = 0, visible: bool = True) -> Iterator[Advance]:
-    """Yield a function to call as work is finished. A terminal gets a bar, a log file a line now and then."""
+    """Yield a function that reports progress. A terminal shows a bar; a log file gets a line every 10 seconds."""
     if not visible or not log.isEnabledFor(logging.INFO):
         yield lambda amount, note="": None
     elif sys.stderr.isatty():
@@ -30,12 +32,12 @@ def track(title: str, total: int, done: int = 0, visible: bool = True) -> Iterat
             task = bar.add_task(title, total=total, completed=done, note="")
             yield lambda amount, note="": bar.update(task, advance=amount, note=note)
     else:
-        yield _Lines(title, total, done)
+        yield _ProgressLog(title, total, done)
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Show no progress of the steps within. Warnings still show."""
+    """Hide progress output within the block. Warnings are still shown."""
     level = log.level
     log.setLevel(max(log.getEffectiveLevel(), logging.WARNING))
     try:
@@ -62,20 +64,20 @@ def _bar() -> "Progress":
     )
 
 
-class _Lines:
-    """The time left is estimated without the first piece of work, which may include compiling."""
+class _ProgressLog:
+    """Progress as log lines. The estimate of the time left ignores the first update, which may include compiling."""
 
     def __init__(self, title: str, total: int, done: int) -> None:
         self.title, self.total, self.done = title, total, done
         self.last_line = time.monotonic()
-        self.timed_from: tuple[float, int] | None = None  # when the first piece ended, and what was done by then
+        self.timed_from: tuple[float, int] | None = None  # the time and the count at the first update
 
     def __call__(self, amount: int, note: str = "") -> None:
         now = time.monotonic()
         self.done += amount
         # A note, such as the loss, is also worth a line at the start and the end of a short job.
-        edge = bool(note) and (self.timed_from is None or self.done == self.total)
-        if edge or now - self.last_line >= _SECONDS_BETWEEN_LINES:
+        first_or_last = bool(note) and (self.timed_from is None or self.done == self.total)
+        if first_or_last or now - self.last_line >= _SECONDS_BETWEEN_LINES:
             self.last_line = now
             log.info("  ".join(filter(None, [f"{self.title} {self.done}/{self.total}", note, self._time_left(now)])))
         self.timed_from = self.timed_from or (now, self.done)

@@ -1,4 +1,4 @@
-"""The processes of a ``torchrun`` job, and what passes between them. Without one, each function is trivial."""
+"""Ranks and collective operations of a ``torchrun`` job. Every function also works in a single process."""
 
 import atexit
 import logging
@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 def init_process_group() -> None:
-    """Meet the other processes, if ``torchrun`` started several. Only the first one reports progress."""
+    """Join the process group, if ``torchrun`` started several processes. Only rank 0 reports progress."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ and not dist.is_initialized():
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
@@ -47,7 +47,7 @@ def shard(items: int) -> slice:
 
 
 def gather_results(work: Callable[[], Result]) -> list[Result]:
-    """Every process's result. If one meets a user's error, all stop with it, and none is left waiting."""
+    """Run ``work`` on every rank and return all results. A user error on one rank is raised on all, so none hangs."""
     if world_size() == 1:
         return [work()]
     outcome: Result | Exception
@@ -64,19 +64,20 @@ def gather_results(work: Callable[[], Result]) -> list[Result]:
 
 
 def on_every_rank(work: Callable[[], Result]) -> Result:
-    """This process's own result, once all have theirs."""
+    """Run ``work`` on every rank and return this rank's result, once all have finished."""
     own: list[Result] = []
     gather_results(lambda: own.append(work()))
     return own[0]
 
 
 def require_agreement(value: object, what: str) -> None:
+    """Raise an error unless ``value`` is equal on all ranks."""
     if any(other != value for other in gather_results(lambda: value)):
         raise FewsightError(f"The processes of this job do not all have the same {what}.")
 
 
 def on_rank_zero(work: Callable[[], Result]) -> Result:
-    """Only the first process does the work, such as reading or writing a file. All get its result."""
+    """Run ``work``, such as reading or writing a file, on rank 0 only. All ranks get its result."""
     return gather_results(lambda: None if rank() else work())[0]  # type: ignore[return-value]
 
 
@@ -85,16 +86,16 @@ def any_rank(flag: bool) -> bool:
 
 
 def all_reduce(values: Tensor) -> Tensor:
-    """The sum over the processes, with its gradient."""
+    """The differentiable sum over all ranks."""
     return _AllReduce.apply(values) if world_size() > 1 else values
 
 
 def all_gather(part: Tensor, items: int) -> Tensor:
-    """Each process's ``shard`` of rows -> all ``items`` rows, with their gradient."""
+    """Differentiably concatenate each rank's ``shard`` of rows into all ``items`` rows."""
     if world_size() == 1:
         return part
     rows = shard(items)
-    # Zeros stand for the others' rows. Unlike a gather, a sum takes parts of unequal size.
+    # Pad with zeros and sum: unlike all_gather, this allows shards of unequal size.
     padding = [part.new_zeros(size, *part.shape[1:]) for size in (rows.start, items - rows.stop)]
     return all_reduce(torch.cat([padding[0], part, padding[1]]))
 

@@ -1,6 +1,6 @@
-"""Every key of a recipe. docs/recipes.md explains them.
+"""The schema of a training recipe, and the division of a run's steps into stages.
 
-Which steps of a run belong to which of its recipe's stages.
+docs/recipes.md explains each key.
 """
 
 from itertools import accumulate, pairwise
@@ -21,12 +21,12 @@ from pydantic_core import PydanticCustomError
 from fewsight.core.errors import FewsightError
 from fewsight.core.settings import USER_INPUT, Settings
 
-Share = Annotated[float, Field(gt=0, le=1)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
 _MAX_STEPS = 10**8
 
 
 def _at_most(limit: int) -> AfterValidator:
-    """A limit on what a user may ask for. Runs that were stored before it existed still open."""
+    """An upper limit that applies only to user input, so that runs stored before the limit existed still open."""
 
     def within(count: int, info: ValidationInfo) -> int:
         if count > limit and info.context == USER_INPUT:
@@ -40,16 +40,16 @@ StepCount = Annotated[NonNegativeInt, _at_most(_MAX_STEPS)]
 
 
 def later_key(default: Any, **constraints: Any) -> Any:
-    """The field of a key that was added after a release. Its ``default`` must mean the released behaviour.
+    """A field for a key that was added after a release. Its ``default`` must give the released behaviour.
 
-    While the key has that value it is left out of every dump, so digests of recipes, and the names of the folders
-    that are made from them, stay as they were.
+    A key at its default is left out of every dump, so recipe digests, and the folder names made from them, do not
+    change.
     """
     return Field(default, exclude_if=lambda value: value == default, **constraints)
 
 
 class Preprocessing(Settings):
-    """How an image becomes a network's input."""
+    """Resizing, cropping and normalisation of a network's input."""
 
     image_size: int = Field(32, ge=1, le=4096)
     crop_fraction: float = Field(1.0, ge=0.25, le=1)
@@ -60,11 +60,13 @@ class Preprocessing(Settings):
 
     @property
     def decoded_size(self) -> int:
-        """The side of the square that is kept of each image; the network sees ``image_size`` of it."""
+        """The side of the stored square image. The network sees a crop of side ``image_size`` from it."""
         return round(self.image_size / self.crop_fraction)
 
 
 class Data(Preprocessing):
+    """The recipe's ``[data]`` table: preprocessing, and how to split a folder that has no splits."""
+
     split_seed: NonNegativeInt = 0
     val_share: float = Field(0.16, ge=0, lt=0.5)
     test_share: float = Field(0.2, ge=0, lt=0.5)
@@ -75,9 +77,11 @@ class Data(Preprocessing):
 
 
 class Augment(Settings):
+    """The recipe's ``[augment]`` table."""
+
     crop: Literal["centre", "shift", "resized", "resized_from_file"] = "shift"
     shift: float = Field(0.125, ge=0, le=0.5)
-    smallest_area: Share = 0.08
+    smallest_area: Fraction = 0.08
     flip: bool = True
     jitter: float = Field(0.0, ge=0, le=1)
     erase: float = Field(0.0, ge=0, le=1)
@@ -91,7 +95,7 @@ NO_AUGMENTATION = Augment(crop="centre", flip=False)
 
 
 class Part(Settings):
-    """A backbone or a head. Its other keys are checked against that class's own settings."""
+    """The ``[backbone]`` or ``[head]`` table. Keys other than ``name`` are checked against that class's settings."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -99,6 +103,8 @@ class Part(Settings):
 
 
 class Train(Settings):
+    """The recipe's ``[train]`` table."""
+
     steps: StepCount = 1000
     start_from: str = later_key("")
     schedule_steps: StepCount = later_key(0)
@@ -118,16 +124,18 @@ class Train(Settings):
 
     @property
     def schedule_length(self) -> int:
-        """The steps over which the stages and the learning rate are laid out."""
+        """The number of steps that the stages and the learning rate schedule span."""
         return self.schedule_steps or self.steps
 
     @property
     def ends_schedule(self) -> bool:
-        """False for a run that leaves the rest of its schedule to a later one."""
+        """Whether this run reaches the end of its schedule, or leaves the rest to a later run."""
         return (self.schedule_start or 0) + self.steps >= self.schedule_length
 
 
 class Optimizer(Settings):
+    """The recipe's ``[optimizer]`` table."""
+
     name: Literal["sgd", "adam", "rmsprop", "muon"] = "adam"
     learning_rate: PositiveFloat = 1e-3
     momentum: float = Field(0.9, ge=0, lt=1)
@@ -138,13 +146,13 @@ class Optimizer(Settings):
     clip_value: NonNegativeFloat = 0.0
     schedule: Literal["cosine", "steps", "constant"] = "cosine"
     warmup: float = Field(0.0, ge=0, lt=1)
-    milestones: tuple[Share, ...] = ()
-    decay: Share = 0.5
-    first_decay: Share | None = None
+    milestones: tuple[Fraction, ...] = ()
+    decay: Fraction = 0.5
+    first_decay: Fraction | None = None
 
 
 class Stage(Settings):
-    """A part of the run. ``optimizer`` and ``augment`` hold the keys that differ from the recipe's own tables."""
+    """One stage of a run. ``optimizer`` and ``augment`` override keys of the recipe's tables of those names."""
 
     share: PositiveFloat = 1.0
     episodes: bool = True
@@ -156,7 +164,7 @@ class Stage(Settings):
     turned_classes: float = later_key(0.0, ge=0, le=0.75)
     mixup: NonNegativeFloat = 0.0
     teacher: Literal["none", "copy", "distil"] = "none"
-    distil_weight: Share = 0.5
+    distil_weight: Fraction = 0.5
     distil_temperature: PositiveFloat = 4.0
     optimizer: dict[str, Any] = Field(default_factory=dict)
     augment: dict[str, Any] = later_key({})
@@ -172,6 +180,8 @@ class ExperimentSettings(Settings):
 
 
 class Recipe(Settings):
+    """A complete training configuration."""
+
     description: str = ""
     backbone: Part
     head: Part
@@ -184,7 +194,10 @@ class Recipe(Settings):
 
 
 class Span(NamedTuple):
-    """``steps`` count from the run's first. They reach outside a run that covers only a part of its schedule."""
+    """A stage with its steps and optimiser settings.
+
+    ``steps`` count from this run's first step. If the run covers only part of its schedule, they can lie outside it.
+    """
 
     stage: Stage
     steps: range
@@ -192,17 +205,18 @@ class Span(NamedTuple):
 
 
 def stage_augment(recipe: Recipe, stage: Stage) -> Augment:
+    """The recipe's augmentation, with the stage's overrides."""
     return Augment(**recipe.augment.model_dump() | stage.augment) if stage.augment else recipe.augment
 
 
 def usable_stages(recipe: Recipe) -> list[Stage]:
-    """Without an ordinary batch, a stage that has nothing else is left out."""
+    """The stages that have a loss. If ``train.base_batch`` is 0, stages that use only the base batch are dropped."""
     stages = list(recipe.stages or [Stage()])
     if not recipe.train.base_batch:
         stages = [stage.model_copy(update={"batch": False}) for stage in stages]
     if usable := [stage for stage in stages if stage.episodes or stage.batch]:
         return usable
-    raise FewsightError("The recipe has no loss: it trains on the ordinary batch alone, and train.base_batch is 0.")
+    raise FewsightError("The recipe has no loss: it trains on the base batch alone, and train.base_batch is 0.")
 
 
 def plan_stages(recipe: Recipe) -> list[Span]:

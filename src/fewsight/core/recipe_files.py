@@ -18,7 +18,7 @@ def built_in_recipes() -> dict[str, Path]:
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
-    """KEY=VALUE texts as a table. A value is read as TOML, or else as a bare word."""
+    """Parse KEY=VALUE arguments. Each value is read as TOML if possible, and otherwise as a string."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -32,17 +32,17 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def read_recipe(source: str | Path, overrides: Mapping[str, Any], complete: Callable[[Recipe], Recipe]) -> Recipe:
-    """The checked recipe. ``complete`` checks the backbone's and head's keys, which this layer cannot."""
+    """Read and validate a recipe. ``complete`` validates the backbone's and head's keys, which ``core`` cannot."""
     return recipe_from_table(_read_table(source), overrides, complete, source)
 
 
 def recipe_from_table(
     table: Mapping[str, Any], overrides: Mapping[str, Any], complete: Callable[[Recipe], Recipe], source: str | Path
 ) -> Recipe:
-    """``source`` is what errors call the table."""
+    """Apply ``overrides`` to a parsed recipe and validate it. ``source`` names it in error messages."""
     values = deepcopy(dict(table))
     try:
-        # Names first: a new name empties its table, whose keys belonged to the old one.
+        # Apply names first: a new backbone or head name clears the other keys of its table.
         for key in sorted(overrides, key=lambda key: not key.endswith(".name")):
             _assign(values, key, overrides[key])
         recipe = check(Recipe, values)

@@ -1,6 +1,6 @@
-"""A user's own methods and backbones. Only the user names code to load: a saved model or a recipe never does.
+"""Registries of methods and backbones, and loading of the plugins that add to them.
 
-Classes by name. Recipes and saved models refer to code only through a registry.
+Recipes and saved models refer to code only by its registered name. Only the user can name a file or module to load.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from typing import Generic, TypeVar
 from fewsight.core.errors import FewsightError, UsageError, suggest
 
 ENTRY_POINTS = "fewsight.plugins"
-_FILE_MODULE = "fewsight_plugin_"  # starts the made-up name of a module that was loaded from a file
+_PLUGIN_PREFIX = "fewsight_plugin_"  # prefix of the module name given to a plugin file
 _LIBRARIES = {"fewsight", "torch", "builtins", "abc", "typing"}
 Registered = TypeVar("Registered", bound=type)
 
@@ -41,12 +41,12 @@ class Registry(dict[str, Registered], Generic[Registered]):
         )
 
     def complete(self) -> "Registry[Registered]":
-        """With the classes of installed packages, which are loaded only when they may be needed."""
+        """Load the plugins of installed packages, which is put off until it is needed, and return this registry."""
         load_installed_plugins()
         return self
 
     def register(self, name: str) -> Callable[[Registered], Registered]:
-        """A class decorator that lists the class under ``name``."""
+        """A class decorator that registers the class under ``name``."""
 
         def decorate(registered: Registered) -> Registered:
             self.add(name, registered, defined_as=registered)
@@ -55,9 +55,9 @@ class Registry(dict[str, Registered], Generic[Registered]):
         return decorate
 
     def add(self, name: str, registered: Registered, *, defined_as: type) -> None:
-        """List a class. ``defined_as`` is the class that its author wrote, which ``registered`` may only wrap.
+        """Register a class. ``defined_as`` is the class as its author wrote it; ``registered`` may be a wrapper of it.
 
-        A plugin's name can be registered again, as happens whenever a notebook's cell is run again.
+        A plugin's name can be registered again, as happens whenever a notebook cell is rerun.
         """
         if name in self:
             earlier = self._definitions.get(name, self[name])
@@ -73,14 +73,14 @@ class Registry(dict[str, Registered], Generic[Registered]):
         self._definitions[name], self._digests[name] = defined_as, plugin_digests(defined_as)
 
     def plugins_of(self, name: str) -> dict[str, str]:
-        """The plugins whose code is behind ``name``, each with its SHA-256 digest. Empty for a built-in class."""
+        """The plugins that define ``name``, each with its SHA-256 digest. Empty for a built-in class."""
         return dict(self._digests.get(name, {}))
 
 
 def load_plugin(name: str) -> None:
-    """A Python file, or the name of a module."""
+    """Import a plugin, given the path of a Python file or the name of a module."""
     if not name.endswith(".py"):
-        _reporting(name, lambda: import_module(name))
+        _load_or_explain(name, lambda: import_module(name))
     elif Path(name).is_file():
         _load_file(Path(name).resolve())
     else:
@@ -92,7 +92,7 @@ def load_installed_plugins() -> None:
     from importlib.metadata import entry_points  # slow to import
 
     for entry in entry_points(group=ENTRY_POINTS):
-        _reporting(entry.value, entry.load)
+        _load_or_explain(entry.value, entry.load)
 
 
 def is_built_in(defined: type) -> bool:
@@ -100,10 +100,10 @@ def is_built_in(defined: type) -> bool:
 
 
 def plugin_digests(defined: type) -> dict[str, str]:
-    """The SHA-256 digest of each file of the user's that defines a class or one of its bases.
+    """The SHA-256 digest of each user file that defines a class or one of its bases.
 
-    A file goes by its name if it was run or loaded as a file, and otherwise by its module's name. A class from a
-    notebook has no file, so it goes by its own name, with a digest of its methods.
+    The key is the file name for a script or a plugin file, and otherwise the module name. A class from a notebook has
+    no file, so its key is the class name and its digest covers its methods.
     """
     digests = {}
     for cls in defined.__mro__:
@@ -111,30 +111,32 @@ def plugin_digests(defined: type) -> dict[str, str]:
             continue
         file = Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
         if file.is_file():
-            name = file.name if cls.__module__.startswith((_FILE_MODULE, "__main__")) else cls.__module__
+            name = file.name if cls.__module__.startswith((_PLUGIN_PREFIX, "__main__")) else cls.__module__
             digests[name] = hashlib.sha256(file.read_bytes()).hexdigest()
         else:
             methods = [inspect.unwrap(member) for member in vars(cls).values() if inspect.isfunction(member)]
-            digests[cls.__name__] = hashlib.sha256(repr([_meaning(m.__code__) for m in methods]).encode()).hexdigest()
+            digests[cls.__name__] = hashlib.sha256(
+                repr([_code_contents(m.__code__) for m in methods]).encode()
+            ).hexdigest()
     return digests
 
 
-def _meaning(code: CodeType) -> list[object]:
-    """What a function does, without its cell's name or line numbers, which change whenever the cell is run."""
-    constants = [_meaning(value) if isinstance(value, CodeType) else value for value in code.co_consts]
+def _code_contents(code: CodeType) -> list[object]:
+    """A function's bytecode, names and constants. File name and line numbers change whenever a cell is rerun."""
+    constants = [_code_contents(value) if isinstance(value, CodeType) else value for value in code.co_consts]
     return [code.co_code, code.co_names, [sorted(c, key=repr) if isinstance(c, frozenset) else c for c in constants]]
 
 
 @cache
 def _load_file(path: Path) -> None:
-    spec = spec_from_file_location(f"{_FILE_MODULE}{len(sys.modules)}", path)
+    spec = spec_from_file_location(f"{_PLUGIN_PREFIX}{len(sys.modules)}", path)
     assert spec and spec.loader
     loader, sys.modules[spec.name] = spec.loader, module_from_spec(spec)
     sys.path.append(str(path.parent))  # for the modules beside it
-    _reporting(str(path), lambda: loader.exec_module(sys.modules[spec.name]))
+    _load_or_explain(str(path), lambda: loader.exec_module(sys.modules[spec.name]))
 
 
-def _reporting(name: str, load: Callable[[], object]) -> None:
+def _load_or_explain(name: str, load: Callable[[], object]) -> None:
     try:
         load()
     except Exception as error:  # the user's code may fail in any way

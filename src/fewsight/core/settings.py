@@ -1,7 +1,4 @@
-"""The base of every typed table in a recipe.
-
-Turning tables of values into typed settings, with errors that name the key.
-"""
+"""Typed settings, and validation errors that name the key at fault."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
@@ -11,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from fewsight.core.errors import FewsightError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
-USER_INPUT = "user input"  # the context of validation for what a user wrote, as against a stored file
+USER_INPUT = "user input"  # pydantic's validation context for user input, as opposed to a stored file
 
 
 class Settings(BaseModel):
@@ -26,12 +23,12 @@ class Settings(BaseModel):
         ```
     """
 
-    # Each of the hundred subclasses is compiled at first use, since a command needs only a few.
+    # defer_build: there are about 100 subclasses, and a command uses only a few.
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class SettingError(FewsightError):
-    """A bad value or an unknown name under ``key``."""
+    """An invalid value or an unknown name at ``key``."""
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(f"{key}: {problem}")
@@ -39,25 +36,25 @@ class SettingError(FewsightError):
 
 
 def check(schema: type[Model], values: Mapping[str, Any], prefix: str = "") -> Model:
-    """``values`` as a ``schema``. ``prefix`` is where the table stands in the recipe, such as "head."."""
+    """Validate user input against ``schema``. ``prefix`` is the table's path in the recipe, such as "head."."""
     try:
         return schema.model_validate(values, context=USER_INPUT)
     except ValidationError as error:
         # A misspelt key often explains a missing one, so it is reported first.
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-    key = prefix + ".".join(str(step) for step in fault["loc"])
-    if fault["type"] == "extra_forbidden":
+        detail = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+    key = prefix + ".".join(str(step) for step in detail["loc"])
+    if detail["type"] == "extra_forbidden":
         known = _keys(schema, prefix)
-        if len(fault["loc"]) > 2 and isinstance(fault["loc"][1], int):  # in a list of tables
+        if len(detail["loc"]) > 2 and isinstance(detail["loc"][1], int):  # in a list of tables
             known = _keys(
-                get_args(schema.model_fields[str(fault["loc"][0])].annotation)[0], key.rpartition(".")[0] + "."
+                get_args(schema.model_fields[str(detail["loc"][0])].annotation)[0], key.rpartition(".")[0] + "."
             )
-        known = [name for name in known if name.endswith(f".{key}")] or known  # its table was left out
+        known = [name for name in known if name.endswith(f".{key}")] or known  # the user left out the table's name
         problem = suggest(key, known) if known else "This table takes only a name."
         raise SettingError(key, f"there is no such key. {problem}")
-    if fault["type"] == "missing":
+    if detail["type"] == "missing":
         raise SettingError(key, "this key is required.")
-    raise SettingError(key, f"{fault['msg']}, not {fault['input']!r}.")
+    raise SettingError(key, f"{detail['msg']}, not {detail['input']!r}.")
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -72,10 +69,10 @@ def differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]
     """A phrase for each key on which two nested tables disagree."""
     old, new = flatten(earlier), flatten(now)
     changed = [key for key in new | old if old.get(key) != new.get(key)]
-    return [f"{key} was {_shown(old, key)} and is now {_shown(new, key)}" for key in changed]
+    return [f"{key} was {_describe_value(old, key)} and is now {_describe_value(new, key)}" for key in changed]
 
 
-def _shown(table: Mapping[str, Any], key: str) -> str:
+def _describe_value(table: Mapping[str, Any], key: str) -> str:
     return repr(table[key]) if key in table else "not set"
 
 

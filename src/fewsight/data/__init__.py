@@ -1,1 +1,1 @@
-"""Images, folders of classes, and episodes."""
+"""Reading images and labelled data sets, and sampling episodes from them."""

@@ -1,4 +1,4 @@
-"""Unpacking zip and tar archives. Only plain files are written, and only inside the folder that is given."""
+"""Unpacking zip and tar archives. Only regular files are written, and only inside the target folder."""
 
 import atexit
 import os
@@ -31,12 +31,12 @@ ARCHIVE_ERRORS = (
 )
 MAX_FILES = 500_000
 MAX_BYTES = 20 * 10**9
-MAX_GROWTH = 100  # times the archive's own size, which images do not come near
+_MAX_COMPRESSION_RATIO = 100  # images compress far less than this
 _ALWAYS_ALLOWED_BYTES = 200 * 10**6
 _SPARE_BYTES = 10**8
 
 Member = tuple[str, int, Callable[[], IO[bytes] | None]]
-"""A file's name and size, and what opens it."""
+"""A file in an archive: its name, its size, and a function that opens it."""
 
 _UNPACKED: dict[tuple[Path, str], Path] = {}  # by the archive and its stamp
 
@@ -46,7 +46,7 @@ def is_archive(path: Path) -> bool:
 
 
 def stamp_of(archive: Path) -> str:
-    """Text that changes when the archive does."""
+    """A string that changes when the archive does."""
     status = archive.stat()
     return f"{archive.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
@@ -55,16 +55,16 @@ def unpacked(archive: Path) -> Path:
     """A temporary folder with the archive's files, which lasts until the process ends."""
     key = (archive, stamp_of(archive))
     if key not in _UNPACKED:
-        _UNPACKED[key] = _unpack_whole(archive, temporary_folder(), MAX_FILES, MAX_BYTES)
+        _UNPACKED[key] = _unpack_all(archive, temporary_folder(), MAX_FILES, MAX_BYTES)
     return _UNPACKED[key]
 
 
 @contextmanager
-def unpacking(archive: Path, most_files: int, most_bytes: int) -> Iterator[None]:
-    """Within the block, ``unpacked`` gives a folder that was filled within these limits. It is removed afterwards."""
+def unpacking(archive: Path, max_files: int, max_bytes: int) -> Iterator[None]:
+    """Unpack an archive within these limits, for ``unpacked`` to return in the block. Then remove its files."""
     key = (archive, stamp_of(archive))
     with TemporaryDirectory(prefix="fewsight-") as parent:
-        _UNPACKED[key] = _unpack_whole(archive, Path(parent), most_files, most_bytes)
+        _UNPACKED[key] = _unpack_all(archive, Path(parent), max_files, max_bytes)
         try:
             yield
         finally:
@@ -72,6 +72,7 @@ def unpacking(archive: Path, most_files: int, most_bytes: int) -> Iterator[None]
 
 
 def temporary_folder() -> Path:
+    """A new folder that is removed when this process exits."""
     folder = Path(mkdtemp(prefix="fewsight-"))
     owner = os.getpid()
 
@@ -84,7 +85,9 @@ def temporary_folder() -> Path:
 
 
 def unpack(name: str, members: Iterator[Member], folder: Path) -> None:
-    """Write the members of the archive that the user knows as ``name``."""
+    """Write an archive's members into ``folder``. ``name`` names the archive in messages."""
+    # Not extractall: tar's filter="data" is missing before Python 3.11.4 (Debian 12 has 3.11.2), and zip's silently
+    # renames a member with an unsafe path.
     for member, size, opener in members:
         parts = PurePosixPath(member.replace("\\", "/")).parts
         if not parts or parts[0].startswith("/") or ".." in parts or (os.name == "nt" and ":" in member):
@@ -99,7 +102,7 @@ def unpack(name: str, members: Iterator[Member], folder: Path) -> None:
 
 
 def members_of(archive: Path) -> Iterator[Member]:
-    """Plain files only: no link is ever made, so none can be written through."""
+    """An archive's regular files. Links are skipped, so nothing can be written through one."""
     if archive.suffix.lower() == ".zip":
         # macOS writes its names in UTF-8 without setting the flag that says so.
         with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
@@ -115,36 +118,38 @@ def members_of(archive: Path) -> Iterator[Member]:
             elif not entry.isdir():
                 links.append(entry.name)
         if links:
-            log.warning(f"{archive}: passed over {counted(len(links), 'link')}: {some(links, 3)}.")
-        # tarfile takes a cut between two members for the end, and checks a gzip's CRC only on reaching its end.
+            log.warning(f"{archive}: skipped {counted(len(links), 'link')}: {some(links, 3)}.")
+        # tarfile mistakes truncation between two members for the end, and checks a gzip's CRC only at its end.
         assert tar.fileobj is not None
         if len(tar.fileobj.read(2**24)) < tarfile.BLOCKSIZE:
             raise EOFError("its end marker is missing")
 
 
-def _unpack_whole(archive: Path, parent: Path, most_files: int, most_bytes: int) -> Path:
+def _unpack_all(archive: Path, parent: Path, max_files: int, max_bytes: int) -> Path:
     folder = parent / archive.name
     folder.mkdir()
     try:
-        if archive.suffix.lower() == ".zip":  # its index shows a limit passed before anything is written
-            list(_limited(archive, most_files, most_bytes))
-        unpack(str(archive), _limited(archive, most_files, most_bytes), folder)
+        if archive.suffix.lower() == ".zip":  # a zip has an index, so check the limits before writing anything
+            list(_members_within_limits(archive, max_files, max_bytes))
+        unpack(str(archive), _members_within_limits(archive, max_files, max_bytes), folder)
     except ARCHIVE_ERRORS as error:
         raise FewsightError(
-            f"{archive}: cannot be unpacked ({first_line(error)}). It may be cut off, need a password or have names that are "
-            "not UTF-8. Unpack it yourself, and name the folder."
+            f"{archive}: cannot be unpacked ({first_line(error)}). It may be cut off, need a password or have names "
+            "that are not UTF-8. Unpack it yourself, and name the folder."
         ) from None
     return folder
 
 
-def _limited(archive: Path, most_files: int, most_bytes: int) -> Iterator[Member]:
-    most = min(most_bytes, max(_ALWAYS_ALLOWED_BYTES, MAX_GROWTH * archive.stat().st_size))
+def _members_within_limits(archive: Path, max_files: int, max_bytes: int) -> Iterator[Member]:
+    allowed_bytes = min(max_bytes, max(_ALWAYS_ALLOWED_BYTES, _MAX_COMPRESSION_RATIO * archive.stat().st_size))
     total = 0
     for count, member in enumerate(members_of(archive), start=1):
         total += member[1]
-        if count > most_files or total > most:
+        if count > max_files or total > allowed_bytes:
             limit = (
-                f"{most_files:,} files" if count > most_files else f"{most // 10**6:,} MB for an archive of its size"
+                f"{max_files:,} files"
+                if count > max_files
+                else f"{allowed_bytes // 10**6:,} MB for an archive of its size"
             )
             raise FewsightError(
                 f"{archive}: unpacked, it is over the limit of {limit}. Unpack it, and name the folder."

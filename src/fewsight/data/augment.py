@@ -1,7 +1,4 @@
-"""Random crops, flips and colours for a whole batch at once, each image with its own draw.
-
-Random resized crops that are cut from the image files, and so keep detail that a decoded square has lost.
-"""
+"""Data augmentation: batched random crops, flips, colour jitter and erasing, drawn independently for each image."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +14,8 @@ from fewsight.core.recipe import Augment, Preprocessing
 from fewsight.data.decoded import ImageSet
 from fewsight.data.images import decode_image
 
-_WIDEST_RATIO = 4 / 3
-_TRIES = 10
+_MAX_ASPECT_RATIO = 4 / 3
+_CROP_ATTEMPTS = 10
 
 
 def augment(images: Tensor, size: int, settings: Augment) -> Tensor:
@@ -27,23 +24,23 @@ def augment(images: Tensor, size: int, settings: Augment) -> Tensor:
     extent = torch.full((count, 2), float(size))
     corner = torch.full((count, 2), float((side - size) // 2))
     if settings.crop == "shift":
-        reach = round(settings.shift * size)
-        corner += torch.randint(-reach, reach + 1, (count, 2))
+        max_shift = round(settings.shift * size)
+        corner += torch.randint(-max_shift, max_shift + 1, (count, 2))
     elif settings.crop == "resized":
         area = torch.empty(count, 1).uniform_(settings.smallest_area, 1)
-        stretch = torch.empty(count, 1).uniform_(-1, 1) * math.log(_WIDEST_RATIO) / 2
+        stretch = torch.empty(count, 1).uniform_(-1, 1) * math.log(_MAX_ASPECT_RATIO) / 2
         extent = side * (area.sqrt() * torch.cat([stretch, -stretch], 1).exp()).clamp(max=1)
         corner = torch.rand(count, 2) * (side - extent)
     flip = torch.rand(count) < (0.5 if settings.flip else 0)
     crops = crop_boxes(images, corner, extent, flip, size)
     if settings.jitter:
         factors = torch.empty(3, count).uniform_(1 - settings.jitter, 1 + settings.jitter)
-        crops = change_colours(crops, *send(factors, crops.device))
+        crops = jitter_colours(crops, *send(factors, crops.device))
     return _erase(crops, settings.erase) if settings.erase else crops
 
 
-def change_colours(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
-    """Float [B, S, S, 3] from 0 to 255, with factors [B] of which 1 changes nothing."""
+def jitter_colours(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
+    """Adjust float images [B, S, S, 3] from 0 to 255 by factors [B]. A factor of 1 changes nothing."""
 
     def grey(colours: Tensor) -> Tensor:
         return 0.299 * colours[..., :1] + 0.587 * colours[..., 1:2] + 0.114 * colours[..., 2:]
@@ -68,7 +65,10 @@ def crop_boxes(images: Tensor, corner: Tensor, extent: Tensor, flip: Tensor, siz
 
 
 def crop_files(images: ImageSet, index: Tensor, preprocessing: Preprocessing, smallest_area: float) -> Tensor:
-    """A crop of each image at ``index`` [B], as uint8 [B, size, size, 3]. Draws from torch's CPU generator."""
+    """Random resized crops, uint8 [B, size, size, 3], of the images at ``index`` [B]. Uses torch's CPU generator.
+
+    They are cut from the original files, and so keep detail that the downscaled images have lost.
+    """
     size, resampling = preprocessing.image_size, Image.Resampling[preprocessing.interpolation.upper()]
     needed_size = math.ceil(size / math.sqrt(smallest_area))
 
@@ -78,18 +78,23 @@ def crop_files(images: ImageSet, index: Tensor, preprocessing: Preprocessing, sm
         return np.asarray(picture.resize((size, size), resampling, random_box(*picture.size, smallest_area, draws)))
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        crops = pool.map(crop, index.tolist(), torch.rand(len(index), _TRIES, 4).tolist())
+        crops = pool.map(crop, index.tolist(), torch.rand(len(index), _CROP_ATTEMPTS, 4).tolist())
         return torch.from_numpy(np.stack(list(crops)))
 
 
 def random_box(
     width: int, height: int, smallest_area: float, draws: list[list[float]]
 ) -> tuple[float, float, float, float]:
-    """The first box that fits into the image, of one for each four uniform ``draws``; or else a central one."""
-    box_width, box_height, x, y = min(width, height * _WIDEST_RATIO), min(height, width * _WIDEST_RATIO), 0.5, 0.5
+    """A random crop box. Each attempt uses 4 uniform ``draws``; if none fits the image, the box is a centre crop."""
+    box_width, box_height, x, y = (
+        min(width, height * _MAX_ASPECT_RATIO),
+        min(height, width * _MAX_ASPECT_RATIO),
+        0.5,
+        0.5,
+    )
     for area_draw, ratio_draw, *corner in draws:
         area = width * height * (smallest_area + (1 - smallest_area) * area_draw)
-        ratio = _WIDEST_RATIO ** (2 * ratio_draw - 1)
+        ratio = _MAX_ASPECT_RATIO ** (2 * ratio_draw - 1)
         if area * ratio <= width**2 and area / ratio <= height**2:
             box_width, box_height, (x, y) = math.sqrt(area * ratio), math.sqrt(area / ratio), corner
             break
@@ -97,11 +102,11 @@ def random_box(
     return left, top, min(width, left + box_width), min(height, top + box_height)
 
 
-def _erase(images: Tensor, chance: float) -> Tensor:
+def _erase(images: Tensor, probability: float) -> Tensor:
     """Random erasing (Zhong et al., 2020): a grey box over 2% to 40% of some of the images."""
     count, size = images.shape[:2]
     area = torch.empty(count, 1).uniform_(0.02, 0.4)
-    area = torch.where(torch.rand(count, 1) < chance, area, 0)
+    area = torch.where(torch.rand(count, 1) < probability, area, 0)
     stretch = torch.empty(count, 1).uniform_(-1, 1) * math.log(3.3) / 2
     extent = (area.sqrt() * torch.cat([stretch, -stretch], 1).exp()).clamp(max=1)[..., None]
     offset = (torch.arange(size) + 0.5) / size - torch.rand(count, 2, 1) * (1 - extent)

@@ -1,4 +1,4 @@
-"""A set of images decoded once into a uint8 array, and kept on disk when that saves time."""
+"""Image sets that are decoded once into a uint8 array. Large ones are cached on disk."""
 
 import hashlib
 import io
@@ -18,21 +18,21 @@ from fewsight.core.device import send
 from fewsight.core.files import short_digest
 from fewsight.core.memory import cached_array, room_on
 from fewsight.core.recipe import Preprocessing
-from fewsight.data.decoding import decode_here, decode_in_workers
+from fewsight.data.decoding import decode_in_process, decode_in_workers
 from fewsight.data.folders import ClassFiles
 from fewsight.data.images import ImageError
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 
 _CACHE_VERSION = 3  # raise it when decoding changes
-_WORTH_CACHING_IMAGES = 8000
-_WORTH_CACHING_BYTES = 2**24
+_MIN_IMAGES_TO_CACHE = 8000
+_MIN_BYTES_TO_CACHE = 2**24
 _MAX_BYTES_UNCACHED = 2**28
 _MAX_BYTES_RESIDENT = 2**29
 
 
 @dataclass(frozen=True)
 class ClassSet:
-    """Images or embeddings that are stored class after class, ``counts`` [classes] of each."""
+    """Images or embeddings stored class by class. ``counts`` [classes] is the size of each class."""
 
     classes: list[str]
     counts: np.ndarray
@@ -40,15 +40,15 @@ class ClassSet:
 
     @cached_property
     def labels(self) -> Tensor:
-        """Each one's class number [B]."""
+        """The class index [B] of each item."""
         return torch.from_numpy(np.arange(len(self.classes)).repeat(self.counts))
 
 
 @dataclass(frozen=True)
 class ImageSet(ClassSet):
-    """``pixels`` are uint8 [B, S, S, 3]. ``paths`` are their files, which ``rule`` decodes as these were.
+    """Decoded images: ``pixels`` are uint8 [B, S, S, 3], read from ``paths`` with the pixel ``rule``.
 
-    ``content`` is a digest of those files alone, which is the same at any image size.
+    ``content`` is a digest of the files alone, so unlike ``fingerprint`` it is the same at any image size.
     """
 
     pixels: np.ndarray
@@ -63,11 +63,11 @@ class ImageSet(ClassSet):
             return self.on_device[send(index, self.on_device.device)]
         images, mapping = torch.from_numpy(self.pixels[index.numpy()]), self.pixels.base
         if self.pixels.nbytes > _MAX_BYTES_RESIDENT and isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise"):
-            mapping.madvise(mmap.MADV_DONTNEED)  # the pages stay in the system's cache, and stop counting as ours
+            mapping.madvise(mmap.MADV_DONTNEED)  # the pages leave our resident set, but stay in the page cache
         return images
 
     def near(self, device: torch.device) -> "ImageSet":
-        """With a copy on the GPU, if that takes under a third of its memory."""
+        """This set with a copy of its pixels on the GPU, if they take at most 1/3 of its memory."""
         if device.type == "cpu" or self.pixels.nbytes > room_on(device) // 3:
             return self
         copy = torch.empty(self.pixels.shape, dtype=torch.uint8, device=device)
@@ -77,9 +77,9 @@ class ImageSet(ClassSet):
 
 
 def decode_classes(classes: ClassFiles, preprocessing: Preprocessing, rule: PixelRule | None = None) -> ImageSet:
-    """All the images, class after class. Without a model's ``rule``, one is fitted to these images."""
+    """Decode all images, class by class. If no pixel ``rule`` is given, one is fitted to these images."""
     counts, rule = classes.counts, rule or classes.pixel_rule()
-    pixels, content = _decode_or_recall(classes, preprocessing, rule)
+    pixels, content = _decode_with_cache(classes, preprocessing, rule)
     fingerprint = short_digest([content.hex(), list(classes.files), counts, preprocessing.model_dump()])
     return ImageSet(
         list(classes.files),
@@ -92,15 +92,15 @@ def decode_classes(classes: ClassFiles, preprocessing: Preprocessing, rule: Pixe
     )
 
 
-def _decode_or_recall(classes: ClassFiles, preprocessing: Preprocessing, rule: PixelRule) -> tuple[np.ndarray, bytes]:
+def _decode_with_cache(classes: ClassFiles, preprocessing: Preprocessing, rule: PixelRule) -> tuple[np.ndarray, bytes]:
     """The pixels, and a digest of the files' content."""
     paths, side = classes.paths, preprocessing.decoded_size
     shape = (len(paths), side, side, 3)
     stamps, size = _stamps(paths)
-    few = len(paths) < _WORTH_CACHING_IMAGES and size < _WORTH_CACHING_BYTES
+    few = len(paths) < _MIN_IMAGES_TO_CACHE and size < _MIN_BYTES_TO_CACHE
     if few and len(paths) * side * side * 3 < _MAX_BYTES_UNCACHED:
         out = io.BytesIO()
-        content = decode_here(paths, preprocessing, rule, out)
+        content = decode_in_process(paths, preprocessing, rule, out)
         return np.frombuffer(out.getbuffer(), np.uint8).reshape(shape), content
 
     def fill(file: Path) -> bytes:
@@ -108,7 +108,7 @@ def _decode_or_recall(classes: ClassFiles, preprocessing: Preprocessing, rule: P
         workers = torch.get_num_threads() * ranks.local_world_size()
         return decode_in_workers(paths, size, preprocessing, rule, file, workers)
 
-    # Temporary files have new paths and times in every process, so their source stands for them.
+    # Temporary files have new paths and times in every process, so the key uses their source instead.
     files = [classes.source_stamp, classes.names] if classes.source_stamp else [str(Path.cwd() / paths[0]), stamps]
     key = short_digest([_CACHE_VERSION, files, preprocessing.model_dump(), rule.model_dump()])
     return cached_array("images", key, shape, np.uint8, fill)

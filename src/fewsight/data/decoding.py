@@ -1,7 +1,7 @@
-"""Decoding many image files into one array, in several processes.
+"""Decoding many image files into one array, in worker processes.
 
-For small images Pillow holds the interpreter's lock most of the time, so threads gain nothing. The workers run this
-module, which does not import torch. Unlike those of ``multiprocessing``, they do not run the user's script again.
+For small images Pillow holds the GIL most of the time, so threads gain nothing. The workers run this module, which
+does not import torch. Unlike those of ``multiprocessing``, they do not run the user's script again.
 """
 
 import hashlib
@@ -21,19 +21,19 @@ from fewsight.data.pixel_rule import PixelRule
 
 _IMAGES_PER_JOB = 8000
 _BYTES_PER_JOB = 2**27
-_ERRORS_SHOWN = 20
-_REMARKS_SHOWN = 5
+_MAX_ERRORS_SHOWN = 20
+_MAX_WARNINGS_SHOWN = 5
 
 
 class DecodedFile(NamedTuple):
-    """A file's digest and the remarks on it. A file that cannot be read has no digest, and the cause as its remark."""
+    """A file's digest and warnings. An unreadable file has an empty digest, and the cause as its only warning."""
 
     digest: str
-    remarks: list[str]
+    warnings: list[str]
 
 
-def decode_here(paths: Sequence[Path], preprocessing: Preprocessing, rule: PixelRule, out: BinaryIO) -> bytes:
-    """Write the squares to ``out``, one after the other, and give a digest of the files' content."""
+def decode_in_process(paths: Sequence[Path], preprocessing: Preprocessing, rule: PixelRule, out: BinaryIO) -> bytes:
+    """Write each image's uint8 pixels [S, S, 3] to ``out`` in order, and return a digest of the files' content."""
     outcomes = []
     with track("Decoding", len(paths)) as advance:
         for outcome in _decode(paths, preprocessing, rule, out):
@@ -45,12 +45,12 @@ def decode_here(paths: Sequence[Path], preprocessing: Preprocessing, rule: Pixel
 def decode_in_workers(
     paths: Sequence[Path], size: int, preprocessing: Preprocessing, rule: PixelRule, out: Path, workers: int
 ) -> bytes:
-    """As ``decode_here``, for files of ``size`` bytes in all."""
+    """Like ``decode_in_process``, but in parallel. ``size`` is the files' total size in bytes."""
 
     def run(rows: range) -> list[DecodedFile]:
         names = list(map(str, paths[rows.start : rows.stop]))
         job = [str(out), rows.start, preprocessing.model_dump(), rule.model_dump(), names]
-        # -P: a file in the current folder must not stand in for a module.
+        # Not joblib: its workers import modules from the current folder, which may be a data set. -P prevents that.
         done = subprocess.run([sys.executable, "-Pm", __name__], input=json.dumps(job).encode(), capture_output=True)
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
@@ -71,37 +71,37 @@ def _decode(
     paths: Sequence[Path], preprocessing: Preprocessing, rule: PixelRule, out: BinaryIO
 ) -> Iterator[DecodedFile]:
     for path in paths:
-        square = bytes(3 * preprocessing.decoded_size**2)
+        pixels = bytes(3 * preprocessing.decoded_size**2)
         try:
             content = path.read_bytes()
             decoded = decode_image(path if path.suffix == ".npy" else content, path, preprocessing.decoded_size, rule)
-            square = to_square(decoded.picture, preprocessing).tobytes()
-            # Where the rule made the picture, the file's bytes alone do not say what the network sees.
-            digest = hashlib.sha256(content + rule.model_dump_json().encode() if decoded.by_rule else content)
-            outcome = DecodedFile(digest.hexdigest(), decoded.remarks)
+            pixels = to_square(decoded.picture, preprocessing).tobytes()
+            # If the pixels depend on the pixel rule, the digest must cover the rule as well as the file.
+            digest = hashlib.sha256(content + rule.model_dump_json().encode() if decoded.depends_on_rule else content)
+            outcome = DecodedFile(digest.hexdigest(), decoded.warnings)
         except OSError as error:
             outcome = DecodedFile("", [f"cannot be read: {error.strerror}"])
         except ImageError as error:
             outcome = DecodedFile("", [error.cause])
-        out.write(square)
+        out.write(pixels)
         yield outcome
 
 
 def _digest(paths: Sequence[Path], outcomes: list[DecodedFile]) -> bytes:
-    """A digest of all the files. It stops if any is unreadable, and passes the remarks on."""
+    """The combined digest of all files. Raises an error if any is unreadable, and logs the warnings."""
     paired = list(zip(paths, outcomes, strict=True))
     digests = all_readable(
-        [digest or ImageError(path, remarks[0]) for path, (digest, remarks) in paired], _ERRORS_SHOWN
+        [digest or ImageError(path, warnings[0]) for path, (digest, warnings) in paired], _MAX_ERRORS_SHOWN
     )
-    remarks = [f"{path}: {remark}." for path, outcome in paired for remark in outcome.remarks]
-    for remark in remarks[:_REMARKS_SHOWN]:
-        log.warning(remark)
-    if rest := remarks[_REMARKS_SHOWN:]:
+    warnings = [f"{path}: {warning}." for path, outcome in paired for warning in outcome.warnings]
+    for warning in warnings[:_MAX_WARNINGS_SHOWN]:
+        log.warning(warning)
+    if rest := warnings[_MAX_WARNINGS_SHOWN:]:
         log.warning(f"{counted(len(rest), 'more such warning')} not shown.")
     return hashlib.sha256(bytes.fromhex("".join(digests))).digest()
 
 
-def _work() -> None:
+def _run_worker() -> None:
     file, first_row, settings, rule, names = json.load(sys.stdin)
     preprocessing = Preprocessing(**settings)
     with Path(file).open("r+b") as out:
@@ -111,4 +111,4 @@ def _work() -> None:
 
 
 if __name__ == "__main__":
-    _work()
+    _run_worker()

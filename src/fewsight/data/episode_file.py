@@ -1,4 +1,4 @@
-"""A list of episodes as a file that names its images, so that it means the same in any copy of the data."""
+"""Saving and loading episodes. The file refers to images by name, so it works with any copy of the data."""
 
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +18,7 @@ Position = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class EpisodeList(Settings):
-    """``support`` [E][N][K] and ``queries`` [E][Q] are positions in ``images``, each of which is "class/file"."""
+    """Stored episodes. ``support`` [E][N][K] and ``queries`` [E][Q] index ``images``, whose items are "class/file"."""
 
     protocol: ProtocolName = "episodes"
     seed: int = 0
@@ -42,8 +42,8 @@ def check_episodes_destination(path: Path) -> None:
 def write_episodes(
     path: Path, episodes: Episodes, classes: ClassFiles, protocol: ProtocolName, seed: int, imbalance: float | None
 ) -> None:
-    def filled(places: Tensor) -> list[int]:
-        return places[places != EMPTY].tolist()
+    def filled(indices: Tensor) -> list[int]:
+        return indices[indices != EMPTY].tolist()
 
     used, names = episodes.images, classes.names
     support, queries, _ = episodes.renumbered(used)
@@ -59,14 +59,14 @@ def write_episodes(
 
 
 def listed_episodes(path: Path, listed: EpisodeList, classes: ClassFiles) -> Episodes:
-    """The episodes of the list that was read from ``path``, by the numbers of these ``classes``' images."""
+    """Validate the episodes that were read from ``path``, and index them by the images of ``classes``."""
     row_of = {text_key(name): row for row, name in enumerate(classes.names)}
     if missing := [name for name in listed.images if text_key(name) not in row_of]:
         raise FewsightError(
             f"{path}: {classes.place} lacks {counted(len(missing), 'image')} of these: {some(missing)}."
         )
-    whole = all(len(ways) > 1 and all(ways) for ways in listed.support) and all(listed.queries)
-    if not whole or len(listed.support) != len(listed.queries) or len(listed.support) < 2:
+    complete = all(len(ways) > 1 and all(ways) for ways in listed.support) and all(listed.queries)
+    if not complete or len(listed.support) != len(listed.queries) or len(listed.support) < 2:
         raise FewsightError(f"{path}: expected two or more episodes, each with queries and two or more classes.")
     support = padded([padded(list(map(torch.tensor, ways))) for ways in listed.support])
     queries = padded(list(map(torch.tensor, listed.queries)))
@@ -78,15 +78,15 @@ def listed_episodes(path: Path, listed: EpisodeList, classes: ClassFiles) -> Epi
     rows = torch.tensor([row_of[text_key(name)] for name in listed.images])
     support, queries = looked_up(rows, support), looked_up(rows, queries)
     labels = torch.arange(len(classes.files)).repeat_interleave(torch.tensor(classes.counts))
-    ways, asked = looked_up(labels, support[..., 0]), queries != EMPTY
+    ways, has_query = looked_up(labels, support[..., 0]), queries != EMPTY
     matches = looked_up(labels, queries)[..., None] == ways[:, None]  # [E, Q, N]
     mixed = (labels[support] != ways[..., None]) & (support != EMPTY)
     ordered = torch.cat([support.flatten(1), queries], 1).sort().values
-    for faulty, fault in (
+    for invalid, problem in (
         (mixed.any((1, 2)), "has shots of different classes in one way"),
-        (((matches.sum(-1) != 1) & asked).any(1), "has a query whose class is not exactly one of its ways"),
+        (((matches.sum(-1) != 1) & has_query).any(1), "has a query whose class is not exactly one of its ways"),
         (((ordered.diff() == 0) & (ordered[:, 1:] != EMPTY)).any(1), "uses an image twice"),
     ):
-        if faulty.any():
-            raise FewsightError(f"{path}: episode {int(faulty.nonzero()[0])} {fault}.")
-    return Episodes(support, queries, matches.byte().argmax(-1).where(asked, EMPTY))
+        if invalid.any():
+            raise FewsightError(f"{path}: episode {int(invalid.nonzero()[0])} {problem}.")
+    return Episodes(support, queries, matches.byte().argmax(-1).where(has_query, EMPTY))

@@ -1,9 +1,7 @@
-"""Episodes and batches as pure functions of a seed and a number.
+"""Sampling episodes and base batches, as pure functions of a seed and an index.
 
-The randomness is a hash, not a generator with a state. So episode 17 is the same whatever was drawn before it,
-in any batch, process or NumPy version, and a resumed run needs only its step.
-
-Episodes for a torch ``DataLoader``, drawn as ``train`` draws them.
+The randomness comes from a hash, not from a stateful generator. So episode 17 is the same whatever was drawn before it,
+in any batch, process or NumPy version, and a resumed run needs only its step number.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +21,7 @@ EMPTY = -1
 
 
 class Stream(IntEnum):
-    """Separate uses of one seed."""
+    """Independent random streams derived from one seed."""
 
     EVALUATION = 0
     TRAINING = 1
@@ -37,21 +35,21 @@ class Stream(IntEnum):
 class VariableSizes(NamedTuple):
     """The bounds of Meta-Dataset's episodes (Triantafillou et al., 2020)."""
 
-    fewest_ways: int = 5
-    most_ways: int = 50
-    most_queries: int = 10
-    most_support: int = 500
-    most_contribution: int = 100  # of one class to the size of the support set
-    most_weight: float = 2.0  # by which a class's share of the shots is multiplied or divided
+    min_ways: int = 5
+    max_ways: int = 50
+    max_queries: int = 10
+    max_support: int = 500
+    max_contribution: int = 100  # of one class to the size of the support set
+    max_weight: float = 2.0  # by which a class's share of the shots is multiplied or divided
 
 
 VARIABLE = VariableSizes()
 
 
 class Episodes(NamedTuple):
-    """Image numbers ``support`` [E, N, K] and ``queries`` [E, Q]; each query's way in ``targets`` [E, Q].
+    """A batch of episodes: image indices ``support`` [E, N, K] and ``queries`` [E, Q], and ``targets`` [E, Q].
 
-    Where episodes differ in size, the last ways, shots and queries of the smaller ones are ``EMPTY``.
+    A target is the query's way. If episodes differ in size, the smaller ones are padded with ``EMPTY``.
     """
 
     support: Tensor
@@ -60,37 +58,38 @@ class Episodes(NamedTuple):
 
     @property
     def ragged(self) -> bool:
+        """Whether any episode is padded."""
         return bool((self.support[..., -1] == EMPTY).any() or (self.queries[:, -1] == EMPTY).any())
 
     @property
     def images(self) -> Tensor:
-        """The numbers [n] of all that are used, sorted."""
+        """The sorted indices [n] of all images that the episodes use."""
         used = np.zeros(int(max(self.support.max(), self.queries.max())) + 2, bool)  # the last stands for EMPTY
         used[self.support.numpy()] = used[self.queries.numpy()] = True
         return torch.from_numpy(np.flatnonzero(used[:-1]))
 
     def one(self, number: int) -> "Episodes":
-        """That episode alone, with no empty way or query."""
-        filled, asked = self.support[number] != EMPTY, self.queries[number] != EMPTY
+        """One episode as a batch of size 1, without padding."""
+        filled, has_query = self.support[number] != EMPTY, self.queries[number] != EMPTY
         support = self.support[number, filled[:, 0], : int(filled.sum(1).max())]
-        return Episodes(support[None], self.queries[number, asked][None], self.targets[number, asked][None])
+        return Episodes(support[None], self.queries[number, has_query][None], self.targets[number, has_query][None])
 
     def renumbered(self, images: Tensor) -> "Episodes":
-        """With each image's place among these sorted ``images`` [n] as its number."""
-        places = images.new_zeros(int(images[-1]) + 1).index_copy(0, images, torch.arange(len(images)))
-        return Episodes(looked_up(places, self.support), looked_up(places, self.queries), self.targets)
+        """These episodes with each image index replaced by its position in the sorted ``images`` [n]."""
+        positions = images.new_zeros(int(images[-1]) + 1).index_copy(0, images, torch.arange(len(images)))
+        return Episodes(looked_up(positions, self.support), looked_up(positions, self.queries), self.targets)
 
 
 def looked_up(table: Tensor, index: Tensor) -> Tensor:
-    """``table[index]``, in which what is ``EMPTY`` stays so."""
+    """``table[index]``, where ``EMPTY`` maps to ``EMPTY``."""
     return torch.cat([table, table.new_tensor([EMPTY])])[index]
 
 
 def padded(parts: Sequence[Tensor]) -> Tensor:
-    """Tensors of different sizes, stacked, with ``EMPTY`` after the end of each."""
+    """Stack tensors of different sizes, padding each with ``EMPTY``."""
     stacked = torch.full((len(parts), *np.max([part.shape for part in parts], 0)), EMPTY)
-    for room, part in zip(stacked, parts, strict=True):
-        room[tuple(map(slice, part.shape))] = part
+    for slot, part in zip(stacked, parts, strict=True):
+        slot[tuple(map(slice, part.shape))] = part
     return stacked
 
 
@@ -102,7 +101,7 @@ def check_seed(seed: int) -> None:
 def draw_episodes(
     counts: np.ndarray, numbers: range, ways: int, shots: int, queries: int, seed: int, stream: Stream
 ) -> Episodes:
-    """The episodes with these numbers, from images stored class after class, ``counts`` [classes] of each.
+    """Sample the episodes with these ``numbers``. Images are stored class by class, with class sizes ``counts``.
 
     Queries are drawn before shots, so a 1-shot and a 5-shot evaluation classify the same images.
     """
@@ -123,28 +122,28 @@ def draw_unbalanced(
     That is the protocol of Veilleux et al. (2021). No class gives more images than the smallest one could.
     """
     total, rows = ways * queries, np.arange(len(numbers))
-    most = min(total, int(counts.min()) - shots)
-    support, pool, _ = draw_episodes(counts, numbers, ways, shots, most, seed, Stream.EVALUATION)
+    max_per_class = min(total, int(counts.min()) - shots)
+    support, pool, _ = draw_episodes(counts, numbers, ways, shots, max_per_class, seed, Stream.EVALUATION)
     keys = _mix(_key(seed, Stream.IMBALANCE), np.arange(numbers.start, numbers.stop, numbers.step))
-    taken, places = np.zeros((len(rows), ways), np.int64), np.empty((len(rows), total), np.int64)
-    for turn in range(total):  # Pólya's urn: a class that was drawn is the likelier to be drawn again
-        edges = np.cumsum(np.where(taken < most, concentration + taken, 0), axis=1)
-        way = (edges <= _uniform(_mix(keys, turn))[:, None] * edges[:, -1:]).sum(1)
-        places[:, turn] = way * most + taken[rows, way]
+    taken, positions = np.zeros((len(rows), ways), np.int64), np.empty((len(rows), total), np.int64)
+    for draw in range(total):  # Pólya's urn: a class that was drawn is more likely to be drawn again
+        edges = np.cumsum(np.where(taken < max_per_class, concentration + taken, 0), axis=1)
+        way = (edges <= _uniform(_mix(keys, draw))[:, None] * edges[:, -1:]).sum(1)
+        positions[:, draw] = way * max_per_class + taken[rows, way]
         taken[rows, way] += 1
-    chosen = torch.from_numpy(np.sort(places))
-    return Episodes(support, pool.gather(1, chosen), chosen // most)
+    chosen = torch.from_numpy(np.sort(positions))
+    return Episodes(support, pool.gather(1, chosen), chosen // max_per_class)
 
 
 def draw_all_way(counts: np.ndarray, is_query: np.ndarray, numbers: range, shots: int, seed: int) -> Episodes:
-    """Episodes of all classes. Each asks all the images that ``is_query`` [n] marks, and draws shots from the rest.
+    """Episodes with all classes. The images that ``is_query`` [n] marks are the queries; shots come from the rest.
 
-    A draw's first k shots are the same whatever their number, so the points of a curve are paired.
+    An episode's first k shots are the same for any ``shots``, so the points of a curve are paired.
     """
     labels = np.arange(len(counts)).repeat(counts)
     pools = np.split(np.flatnonzero(~is_query), np.cumsum(np.bincount(labels[~is_query]))[:-1])
     keys = _mix(_mix(_key(seed, Stream.ALL_WAY), np.array(numbers))[:, None], np.arange(len(counts)))  # [E, N]
-    support = np.stack([pool[_order(keys[:, way], len(pool))[:, :shots]] for way, pool in enumerate(pools)], 1)
+    support = np.stack([pool[_permutations(keys[:, way], len(pool))[:, :shots]] for way, pool in enumerate(pools)], 1)
     queries, targets = (torch.from_numpy(part) for part in (np.flatnonzero(is_query), labels[is_query]))
     return Episodes(torch.from_numpy(support), queries.expand(len(numbers), -1), targets.expand(len(numbers), -1))
 
@@ -155,28 +154,30 @@ def draw_variable(counts: np.ndarray, numbers: range, seed: int) -> Episodes:
     for number in numbers:
         keys = _mix(_mix(_key(seed, Stream.VARIABLE), number), np.arange(5))
         ways_key, classes_key, size_key, weights_key, images_key = keys[:, None]
-        choices = min(VARIABLE.most_ways, len(counts)) - VARIABLE.fewest_ways + 1
-        ways = VARIABLE.fewest_ways + int(choices * _uniform(ways_key)[0])
-        classes = _order(classes_key, len(counts))[0, :ways]
+        choices = min(VARIABLE.max_ways, len(counts)) - VARIABLE.min_ways + 1
+        ways = VARIABLE.min_ways + int(choices * _uniform(ways_key)[0])
+        classes = _permutations(classes_key, len(counts))[0, :ways]
         sizes = counts[classes]
-        queries = min(VARIABLE.most_queries, sizes.min() // 2)
-        contributions = (1 - _uniform(size_key)) * np.minimum(VARIABLE.most_contribution, sizes - queries)
-        total = min(VARIABLE.most_support, np.ceil(contributions).sum())
-        weights = sizes * VARIABLE.most_weight ** (2 * _uniform(_mix(weights_key, np.arange(ways))) - 1)
+        queries = min(VARIABLE.max_queries, sizes.min() // 2)
+        contributions = (1 - _uniform(size_key)) * np.minimum(VARIABLE.max_contribution, sizes - queries)
+        total = min(VARIABLE.max_support, np.ceil(contributions).sum())
+        weights = sizes * VARIABLE.max_weight ** (2 * _uniform(_mix(weights_key, np.arange(ways))) - 1)
         shots = np.minimum(1 + (weights / weights.sum() * (total - ways)).astype(int), sizes - queries)
         images = [
-            torch.from_numpy(starts[label] + _order(_mix(images_key, way), counts[label])[0, : queries + shots[way]])
+            torch.from_numpy(
+                starts[label] + _permutations(_mix(images_key, way), counts[label])[0, : queries + shots[way]]
+            )
             for way, label in enumerate(classes)
         ]
-        support, asked = padded([own[queries:] for own in images]), torch.cat([own[:queries] for own in images])
-        drawn.append((support, asked, torch.arange(ways).repeat_interleave(int(queries))))
+        support, query_rows = padded([own[queries:] for own in images]), torch.cat([own[:queries] for own in images])
+        drawn.append((support, query_rows, torch.arange(ways).repeat_interleave(int(queries))))
     return Episodes(*map(padded, zip(*drawn, strict=True)))
 
 
 def draw_batch(images: int, size: int, step: int, seed: int) -> Tensor:
-    """Image numbers [size] for an ordinary batch. Every image comes once before any comes again."""
-    epochs, places = np.divmod(np.arange(step * size, (step + 1) * size), images)
-    parts = [_shuffled(images, seed, int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)]
+    """Image indices [size] of a step's base batch. Each epoch is a random permutation of all ``images``."""
+    epochs, positions = np.divmod(np.arange(step * size, (step + 1) * size), images)
+    parts = [_shuffled(images, seed, int(epoch))[positions[epochs == epoch]] for epoch in np.unique(epochs)]
     return torch.from_numpy(np.concatenate([np.empty(0, np.int64), *parts]))
 
 
@@ -186,14 +187,14 @@ def step_seed(seed: int, step: int) -> int:
 
 
 class Episode(NamedTuple):
-    """One episode from a loader. Its labels are ways, from 0 to N − 1."""
+    """One episode from a ``DataLoader``. Its labels are ways, from 0 to N − 1."""
 
     support: Tensor
     support_labels: Tensor
     queries: Tensor
     query_labels: Tensor
     classes: Tensor
-    """Each way's place [N] among the data set's sorted labels."""
+    """Each way's index [N] in the data set's sorted labels."""
 
 
 class EpisodeSampler(Sampler[list[int]]):
@@ -208,7 +209,7 @@ class EpisodeSampler(Sampler[list[int]]):
         shots: The support images of each class.
         queries: The queries of each class.
         episodes: The episodes in one pass.
-        seed: Chooses the episodes.
+        seed: The random seed.
 
     Attributes:
         classes: The sorted labels.
@@ -235,9 +236,9 @@ class EpisodeSampler(Sampler[list[int]]):
     ) -> None:
         check_seed(seed)
         sizes = {"ways": (ways, 2), "shots": (shots, 1), "queries": (queries, 1), "episodes": (episodes, 1)}
-        for name, (value, least) in sizes.items():
-            if value < least:
-                raise UsageError(f"{name} must be at least {least}, not {value}.")
+        for name, (value, minimum) in sizes.items():
+            if value < minimum:
+                raise UsageError(f"{name} must be at least {minimum}, not {value}.")
         classes, numbers = class_numbers(labels)
         self.classes, self.next_episode = classes, 0
         self._size, self._episodes, self._seed = (ways, shots, queries), episodes, seed
@@ -266,7 +267,7 @@ class EpisodeSampler(Sampler[list[int]]):
 
         Returns:
             The named tuple `(support, support_labels, queries, query_labels, classes)`. The labels are renumbered
-            from 0 to N − 1, and `classes` [N] holds each one's place in the sampler's `classes`.
+            from 0 to N − 1, and `classes` [N] holds each one's index in the sampler's `classes`.
         """
         ways, shots, queries = self._size
         images, labels = default_collate([item[0] for item in items]), torch.arange(ways)
@@ -276,17 +277,17 @@ class EpisodeSampler(Sampler[list[int]]):
             support_labels=labels.repeat_interleave(shots),
             queries=images[ways * shots :],
             query_labels=labels.repeat_interleave(queries),
-            classes=torch.tensor([self._place_of(item[1]) for item in first_shots]),
+            classes=torch.tensor([self._class_index(item[1]) for item in first_shots]),
         )
 
-    def _place_of(self, label: Any) -> int:
+    def _class_index(self, label: Any) -> int:
         if label not in self.classes:
             raise FewsightError(f"The data set gave the label {label!r}, which is not among the sampler's labels.")
         return self.classes.index(label)
 
 
 def class_numbers(labels: Sequence[Any] | np.ndarray | Tensor) -> tuple[list[Any], np.ndarray]:
-    """The sorted distinct labels, and each label's place among them."""
+    """The sorted distinct labels, and each label's index among them."""
     values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
     if values.ndim != 1:
         raise FewsightError(f"Labels must be a flat list with one for each image, not of shape {list(values.shape)}.")
@@ -296,27 +297,27 @@ def class_numbers(labels: Sequence[Any] | np.ndarray | Tensor) -> tuple[list[Any
 
 @lru_cache(maxsize=2)
 def _shuffled(images: int, seed: int, epoch: int) -> np.ndarray:
-    return _order(_mix(_key(seed, Stream.BASE_BATCH), epoch), images)[0]
+    return _permutations(_mix(_key(seed, Stream.BASE_BATCH), epoch), images)[0]
 
 
-def _order(keys: np.ndarray, size: int) -> np.ndarray:
-    """For each key [n], the numbers below ``size`` in a random order: [n, size]."""
+def _permutations(keys: np.ndarray, size: int) -> np.ndarray:
+    """For each key [n], a random permutation of ``range(size)``: [n, size]."""
     return np.argsort(_mix(keys[:, None], np.arange(size)), kind="stable")
 
 
 def _uniform(keys: np.ndarray) -> np.ndarray:
-    """From 0 to just below 1."""
+    """Keys as uniform numbers in [0, 1)."""
     return (keys >> np.uint64(12)) / 2**52
 
 
 def _distinct(keys: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
-    """For each key [...], ``count`` different numbers below its size: [..., count]."""
-    turns = np.arange(count).reshape(-1, *[1] * keys.ndim)
-    picks = (_mix(keys, turns) % (sizes - turns).astype(np.uint64)).astype(np.int64)
-    # Each pick is a rank among the numbers still free at its turn; step over those taken earlier.
-    for turn in reversed(range(count - 1)):
-        later = picks[turn + 1 :]
-        later += later >= picks[turn]  # several times quicker than a masked addition
+    """For each key [...], ``count`` samples without replacement from ``range(size)``: [..., count]."""
+    draws = np.arange(count).reshape(-1, *[1] * keys.ndim)
+    picks = (_mix(keys, draws) % (sizes - draws).astype(np.uint64)).astype(np.int64)
+    # Each pick is a rank among the numbers not yet drawn, so skip over the earlier picks.
+    for draw in reversed(range(count - 1)):
+        later = picks[draw + 1 :]
+        later += later >= picks[draw]  # several times quicker than a masked addition
     return np.ascontiguousarray(np.moveaxis(picks, 0, -1))
 
 

@@ -1,4 +1,4 @@
-"""Walking folders, and listing folders of classes."""
+"""Walking folders, and listing the image files of each class."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -14,12 +14,12 @@ from fewsight.data.images import fit_rule
 from fewsight.data.names import same_spelling
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-_IMAGES_SURVEYED = 300
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_MAX_PIXEL_RULE_IMAGES = 300
 
 
 class LabelledFile(NamedTuple):
-    """``name`` is how the user knows the file: its path below the class folders, or as a label file has it."""
+    """An image file with its label. ``name`` is its path relative to the data folder, or as a label file gives it."""
 
     name: str
     path: Path
@@ -28,10 +28,10 @@ class LabelledFile(NamedTuple):
 
 @dataclass(frozen=True)
 class ClassFiles:
-    """Image files by class name, both sorted. ``place`` says where they came from, for messages.
+    """Image files by class name, both sorted. ``place`` names their source in messages.
 
-    ``rows`` are the same files in the order of their label file, if they have one. Files that were unpacked for this
-    process only have a ``source_stamp``, which changes when their source does.
+    ``rows`` are the same files in the order of their label file, if they have one. Temporary files, such as those
+    unpacked from an archive, have a ``source_stamp``, which changes when their source does.
     """
 
     folder: Path
@@ -59,7 +59,7 @@ class ClassFiles:
 
     @property
     def names(self) -> list[str]:
-        """Each of ``paths`` from the folder, so that it is the same in any copy of the data."""
+        """``paths`` relative to the folder, which are the same in any copy of the data."""
         start = str(self.folder / "_")[:-1]
         return [str(path).removeprefix(start).replace(os.sep, "/") for path in self.paths]
 
@@ -71,12 +71,12 @@ class ClassFiles:
         return replace(self, place=place, files={name: self.files[name] for name in sorted(names)}, rows=[])
 
     def pixel_rule(self, rule: PixelRule = NEW_RULE) -> PixelRule:
-        """The rule, settled by an even sample of these images if it was not settled yet."""
+        """The pixel rule, fitted to an evenly spaced sample of these images unless it is already settled."""
         paths = self.paths
-        return fit_rule(paths[:: len(paths) // _IMAGES_SURVEYED + 1], rule)
+        return fit_rule(paths[:: len(paths) // _MAX_PIXEL_RULE_IMAGES + 1], rule)
 
     def require_episodes(self, ways: int, shots: int, queries: int) -> None:
-        """Stop unless every episode of this size can be drawn."""
+        """Raise an error unless every episode of this size can be drawn."""
         self.require_ways(ways)
         self.require_images(shots + queries, f"{shots} for shots and {queries} for queries")
 
@@ -97,7 +97,7 @@ class ClassFiles:
 
 
 class Folder:
-    """A folder, which is listed once, when it is first looked into. ``place`` names it in messages."""
+    """A folder whose content is listed lazily, and only once. ``place`` names it in messages."""
 
     def __init__(self, path: Path, place: str | None = None, parent: "Folder | None" = None) -> None:
         self.path, self.place, self.parent = path, place or str(path), parent
@@ -108,12 +108,12 @@ class Folder:
 
     @cached_property
     def entries(self) -> "list[Path | Folder]":
-        """Files and folders by name, without litter and the links that lead nowhere new."""
+        """Files and folders sorted by name, without hidden and system files, or broken, looping and duplicate links."""
         entries: list[Path | Folder] = []
         for entry in self._scan():
             path = self.path / entry.name
-            if entry.is_symlink() and (fault := self._fault_of_link(path)):
-                log.warning(f"{self.place_of(path)}: passed over, being {fault}.")
+            if entry.is_symlink() and (problem := self._link_problem(path)):
+                log.warning(f"{self.place_of(path)}: skipped, because it is {problem}.")
             elif os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
                 entries.append(Folder(path, self.place_of(path), self))
             else:
@@ -130,12 +130,12 @@ class Folder:
 
     @property
     def has_images(self) -> bool:
-        """At any depth."""
+        """Whether there is an image at any depth."""
         return any(map(is_image, self.walk()))
 
     @cached_property
     def images(self) -> list[Path]:
-        """At any depth."""
+        """The image files at any depth."""
         return list(filter(is_image, self.walk()))
 
     def walk(self) -> Iterator[Path]:
@@ -152,7 +152,7 @@ class Folder:
     def _scan(self) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(self.path) as entries:
-                kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+                kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_FILES]
         except FileNotFoundError:
             raise FewsightError(f"{self.place}: there is no such folder.") from None
         except NotADirectoryError:
@@ -161,23 +161,23 @@ class Folder:
             raise FewsightError(f"{self.place}: cannot be read: {error.strerror}.") from None
         return sorted(kept, key=lambda entry: entry.name)
 
-    def _fault_of_link(self, link: Path) -> str | None:
+    def _link_problem(self, link: Path) -> str | None:
         if not link.exists():
             # A missing image is an error, which its decoding reports.
             return None if is_image(link) else f"a broken link to {link.readlink()}"
         if not link.is_dir():
             return None
         target = link.resolve()
-        if any(folder.path.resolve().is_relative_to(target) for folder in self._lineage()):
+        if any(folder.path.resolve().is_relative_to(target) for folder in self._self_and_ancestors()):
             return "a link that loops"
         if target.parent == self.path.resolve() and not target.name.startswith("."):
-            return f"a link to its neighbour {target.name}"
+            return f"a link to {target.name} in the same folder"
         return None
 
-    def _lineage(self) -> "Iterator[Folder]":
+    def _self_and_ancestors(self) -> "Iterator[Folder]":
         yield self
         if self.parent:
-            yield from self.parent._lineage()
+            yield from self.parent._self_and_ancestors()
 
 
 def classes_in(folder: Folder) -> ClassFiles:
@@ -196,9 +196,9 @@ def classes_in(folder: Folder) -> ClassFiles:
     return ClassFiles(folder.path, folder.place, files)
 
 
-def say_passed_over(folder: Folder, paths: Iterable[Path], why: str, noun: str = "file") -> None:
+def warn_skipped(folder: Folder, paths: Iterable[Path], why: str, noun: str = "file") -> None:
     if names := [path.relative_to(folder.path).as_posix() for path in paths]:
-        log.warning(f"{folder.place}: passed over {counted(len(names), noun)} {why}: {some(names, 3)}.")
+        log.warning(f"{folder.place}: skipped {counted(len(names), noun)} {why}: {some(names, 3)}.")
 
 
 def is_image(path: PurePath) -> bool:
@@ -206,7 +206,7 @@ def is_image(path: PurePath) -> bool:
 
 
 def list_classes(folder: Path) -> ClassFiles:
-    """As ``classes_in``: for a folder that is known to be one of class folders."""
+    """``classes_in`` for a path that is known to hold class folders."""
     return classes_in(Folder(folder))
 
 

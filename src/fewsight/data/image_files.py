@@ -1,4 +1,4 @@
-"""Image files through Pillow: at their full depth, and without changing Pillow's process-wide settings."""
+"""Opening image files with Pillow at their full bit depth, without changing Pillow's process-wide settings."""
 
 import io
 import struct
@@ -20,7 +20,7 @@ IMAGE_SUFFIXES = _HEIC_SUFFIXES | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif"),
     *(".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm"),
 }
-_UPRIGHTING = {
+_EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -29,7 +29,7 @@ _UPRIGHTING = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_RAISING_LIMIT = Lock()
+_LIMIT_LOCK = Lock()
 
 # Pillow would also open EPS, by running it through Ghostscript.
 _PLUGINS = ("Jpeg", "Png", "WebP", "Avif", "Gif", "Tiff", "Bmp", "Ppm")
@@ -61,7 +61,8 @@ def open_file(file: IO[bytes]) -> ImageFile.ImageFile | None:
     return None
 
 
-def why_unopened(file: IO[bytes], name: str | Path) -> str:
+def why_unreadable(file: IO[bytes], name: str | Path) -> str:
+    """The likely reason why ``open_file`` did not recognise a file."""
     if file.seek(0, io.SEEK_END) == 0:
         return "the file is empty"
     if Path(name).suffix.lower() in _HEIC_SUFFIXES and "HEIF" not in _FORMATS:
@@ -73,17 +74,17 @@ def why_unopened(file: IO[bytes], name: str | Path) -> str:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """Decoded, and turned as its EXIF data says."""
-    with _allowing(image):
+    """Decode an image and apply its EXIF orientation."""
+    with _raised_pixel_limit(image):
         image.load()
     # Not ImageOps.exif_transpose, which also writes the EXIF data back and fails on some cameras' odd tags.
-    turn = _UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return image if turn is None else image.transpose(turn)
+    transpose = _EXIF_TRANSPOSES.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if transpose is None else image.transpose(transpose)
 
 
 def page_count(image: Image.Image) -> int:
-    """Of a TIFF. A camera's preview, or a smaller copy for zooming, is no page."""
-    if image.format != "TIFF" or not getattr(image, "is_animated", False) or not _is_unread(image) or image.tell():
+    """The number of pages of a TIFF, not counting previews and reduced copies. 1 for any other image."""
+    if image.format != "TIFF" or not getattr(image, "is_animated", False) or not _is_undecoded(image) or image.tell():
         return 1
     size, pages = image.size, 0
     for frame in range(getattr(image, "n_frames", 1)):
@@ -94,25 +95,26 @@ def page_count(image: Image.Image) -> int:
     return pages
 
 
-def has_deep_grey(image: Image.Image) -> bool:
+def is_high_depth_grey(image: Image.Image) -> bool:
     return image.mode.startswith("I") or image.mode == "F"
 
 
-def has_deep_colour(image: Image.Image) -> bool:
-    """Whether this is a file, not yet decoded, with over 8 bits a channel. Pillow keeps only the high byte of those."""
-    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "TIFF", "PPM") or not _is_unread(image):
+def is_high_depth_colour(image: Image.Image) -> bool:
+    """Whether this is an undecoded colour file with over 8 bits a channel, of which Pillow keeps only the high byte."""
+    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "TIFF", "PPM") or not _is_undecoded(image):
         return False
     assert isinstance(image, ImageFile.ImageFile)
     codec, _, _, args = image.tile[0]
     if codec == "ppm":
         return isinstance(args, tuple) and args[1] > 255
-    if _is_planar(image):  # libtiff, which reads the compressed ones, cannot be asked for the low byte of those
+    if _is_planar(image):  # compressed planar TIFFs go through libtiff, which cannot return the low byte
         return codec == "raw" and stored_bits(image) == 16
     return _raw_mode(args)[:-1] in ("RGB;16", "RGBA;16", "RGBX;16", "LA;16")
 
 
-def deep_colour(image: Image.Image) -> np.ndarray:
-    """uint16 [H, W, 2, 3 or 4], upright, of an image that ``has_deep_colour``. The image itself is left undecoded."""
+def read_16_bit_colour(image: Image.Image) -> np.ndarray:
+    """The upright uint16 pixels [H, W, 2, 3 or 4] of an image that ``is_high_depth_colour``, which stays undecoded."""
+    # Not imagecodecs: it installs 79 MB, reads no PPM, and leaves orientation and TIFF's channel layouts to the caller.
     assert isinstance(image, ImageFile.ImageFile) and image.fp is not None
     file, own_mode = image.fp, _raw_mode(image.tile[0].args)
 
@@ -134,13 +136,13 @@ def deep_colour(image: Image.Image) -> np.ndarray:
         return decoded_as("").view(">u2").astype(np.uint16)
     file.seek(0)
     little_endian = sys.byteorder == "little" if own_mode.endswith("N") else file.read(2) == b"II"
-    # Told the other byte order, Pillow keeps the low byte.
+    # Decoding with the opposite byte order makes Pillow keep the low byte.
     high, low = map(decoded_as, (";16L", ";16B") if little_endian else (";16B", ";16L"))
     return high.astype(np.uint16) << 8 | low
 
 
 def stored_bits(image: Image.Image) -> int:
-    """The depth of a channel in the file, where a TIFF or a HEIF file says it."""
+    """The file's bits per channel, if a TIFF or HEIF file declares it, and otherwise 8."""
     if image.format == "TIFF":
         return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)))
     return image.info.get("bit_depth", 8)
@@ -151,7 +153,7 @@ def _is_planar(image: Image.Image) -> bool:
     return image.format == "TIFF" and image.getexif().get(ExifTags.Base.PlanarConfiguration) == 2
 
 
-def _is_unread(image: Image.Image) -> bool:
+def _is_undecoded(image: Image.Image) -> bool:
     return isinstance(image, ImageFile.ImageFile) and bool(image.tile) and image.fp is not None
 
 
@@ -160,11 +162,11 @@ def _raw_mode(args: object) -> str:
 
 
 @contextmanager
-def _allowing(image: Image.Image) -> Iterator[None]:
+def _raised_pixel_limit(image: Image.Image) -> Iterator[None]:
     """Pillow checks its limit again as it decodes a TIFF, so the limit is raised while a larger one is decoded."""
     with ExitStack() as held:
         if image.format == "TIFF":
-            held.enter_context(_RAISING_LIMIT)
+            held.enter_context(_LIMIT_LOCK)
             limit = Image.MAX_IMAGE_PIXELS
             if limit is not None and image.width * image.height > limit:
                 Image.MAX_IMAGE_PIXELS = MAX_PIXELS

@@ -1,8 +1,7 @@
-"""Why an image cannot be used.
+"""Decoding an image in any form to upright 8-bit sRGB, and resizing it.
 
-From an opened image, through its colour, alpha and profile, to 8-bit sRGB.
-
-Decoding one image, in any form, to upright 8-bit sRGB, and scaling it to a square.
+An image is first split into colour, alpha and ICC profile. The pixel rule then maps high-bit-depth values to 8 bits
+and chooses the background behind transparent pixels.
 """
 
 import io
@@ -22,13 +21,14 @@ from fewsight.core.progress import log
 from fewsight.core.recipe import Preprocessing
 from fewsight.data import image_files
 from fewsight.data.image_files import MAX_PIXELS
-from fewsight.data.pixel_rule import MIN_LEVELS, NEW_RULE, PixelRule, opacity_levels
+from fewsight.data.pixel_rule import MIN_CONTRAST, NEW_RULE, PixelRule, alpha_to_uint8
 
 Result = TypeVar("Result")
 ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Mapping[str, Any] | Image.Image | np.ndarray
 _CHANNELS = (1, 3, 4)
 _TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
-_LOADING = Lock()  # a caller may list one Pillow image or open file twice, and two threads must not read it at once
+# A caller may list one Pillow image or open file twice, and two threads must not read it at once.
+_READ_LOCK = Lock()
 _THUMBNAIL_SIDE = 128
 
 
@@ -55,16 +55,16 @@ class ImageTooLarge(ImageError):
 
 
 class Decoded(NamedTuple):
-    """``remarks`` are what the user should hear. ``by_rule`` says that another pixel rule may give another picture."""
+    """A decoded image, the warnings for the user, and whether another pixel rule could give different pixels."""
 
     picture: Image.Image
-    remarks: list[str]
-    by_rule: bool
+    warnings: list[str]
+    depends_on_rule: bool
 
 
 @dataclass
 class _Layers:
-    """An upright image before the pixel rule. ``colour`` is 8-bit, or else deep values [H, W, 1 or 3]."""
+    """An upright image before the pixel rule. ``colour`` is an 8-bit image, or high-depth values [H, W, 1 or 3]."""
 
     colour: Image.Image | np.ndarray
     alpha: np.ndarray | None = None
@@ -78,49 +78,49 @@ def read_image(
 ) -> Image.Image:
     """The image as upright 8-bit sRGB. With ``needed_size``, a much larger JPEG is decoded at a lower scale.
 
-    Messages call it by its ``name``, which is by default its path.
+    ``name`` identifies the image in messages, and defaults to its path.
     """
     name = name or str(image)
     decoded = decode_image(image, name, needed_size, rule)
-    for remark in decoded.remarks:
-        log.warning(f"{name}: {remark}.")
+    for warning in decoded.warnings:
+        log.warning(f"{name}: {warning}.")
     return decoded.picture
 
 
 def decode_image(
     image: ImageLike, name: str | Path, needed_size: int | None = None, rule: PixelRule = NEW_RULE
 ) -> Decoded:
-    """As ``read_image``, but the remarks are left to the caller."""
+    """Like ``read_image``, but returns the warnings instead of logging them."""
     with _opened(image, name) as opened:
         if isinstance(opened, np.ndarray):
             layers = _array_layers(opened, name, rule)
         else:
             if needed_size and opened is not image:
-                # Three times what is needed: the resampling filter then hides the JPEG decoder's coarser one.
+                # At 3 times the needed size, the final resampling hides the artefacts of the JPEG decoder's scaling.
                 opened.draft(None, (3 * needed_size, 3 * needed_size))
             layers = _file_layers(opened, rule)
     return _flattened(layers, rule)
 
 
 def fit_rule(images: Iterable[ImageLike], rule: PixelRule = NEW_RULE) -> PixelRule:
-    """The rule, settled by the deep ones among the images. Unreadable ones are left for their decoding to report."""
+    """Fit the pixel rule to the high-bit-depth images. Unreadable images are ignored here, and fail when decoded."""
 
-    def deep_values() -> Iterator[np.ndarray]:
+    def high_depth_values() -> Iterator[np.ndarray]:
         for image in images:
             layers = None
             with suppress(ImageError), _opened(image, "") as opened:
                 if isinstance(opened, np.ndarray):
                     layers = _array_layers(opened, "", rule)
-                elif image_files.has_deep_grey(opened) or image_files.has_deep_colour(opened):
+                elif image_files.is_high_depth_grey(opened) or image_files.is_high_depth_colour(opened):
                     layers = _file_layers(opened, rule)
             if layers and isinstance(layers.colour, np.ndarray):
                 yield layers.colour
 
-    return rule.fitted_to(deep_values())
+    return rule.fit(high_depth_values())
 
 
 def to_square(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
-    """An RGB image as uint8 [S, S, 3], where S is the decoded size."""
+    """Crop or stretch an RGB image to uint8 [S, S, 3], where S is ``preprocessing.decoded_size``."""
     width, height = image.size
     box = None
     if preprocessing.resize == "short_side":
@@ -139,19 +139,19 @@ def downscaled(picture: Image.Image, side: int) -> Image.Image:
 
 
 def make_thumbnail(picture: Image.Image) -> bytes:
-    """The whole photo, with none of its metadata."""
+    """A small JPEG of the whole photo, without metadata."""
     buffer = io.BytesIO()
     downscaled(picture, _THUMBNAIL_SIDE).save(buffer, "JPEG", quality=80, optimize=True)
     return buffer.getvalue()
 
 
-def all_readable(outcomes: list[Result | ImageError], most_shown: int | None = None) -> list[Result]:
-    """The results, or one error that names all the images that gave none."""
+def all_readable(outcomes: list[Result | ImageError], max_shown: int | None = None) -> list[Result]:
+    """Return the results if there are no errors, and otherwise raise one error that names the unreadable images."""
     errors = [outcome for outcome in outcomes if isinstance(outcome, ImageError)]
     if len(errors) == 1:
         raise errors[0]
     if errors:
-        lines = [f"  {error}" for error in errors[:most_shown]]
+        lines = [f"  {error}" for error in errors[:max_shown]]
         if len(errors) > len(lines):
             lines.append(f"  and {len(errors) - len(lines)} more")
         raise FewsightError("\n".join([f"{len(errors)} images cannot be read:", *lines]))
@@ -159,13 +159,13 @@ def all_readable(outcomes: list[Result | ImageError], most_shown: int | None = N
 
 
 def unwrapped(image: Any) -> Any:
-    """The bytes of an open file, or what Hugging Face's ``{"bytes", "path"}`` holds. Any other form stays."""
+    """The bytes of an open file, or the content of Hugging Face's ``{"bytes", "path"}``. Other forms are unchanged."""
     if isinstance(image, Mapping):
         return image.get("bytes") or image.get("path") or image
     if isinstance(image, bytearray | memoryview):
         return bytes(image)
     if hasattr(image, "read") and not getattr(image, "closed", False):
-        with _LOADING:
+        with _READ_LOCK:
             if image.seekable():
                 image.seek(0)
             return image.read()
@@ -173,7 +173,7 @@ def unwrapped(image: Any) -> Any:
 
 
 def as_pixels(image: Any, name: str | Path) -> np.ndarray:
-    """An array or a tensor of real numbers as [H, W, 1, 3 or 4]. It may have no channels, or have them first."""
+    """An array or tensor [H, W], [H, W, C] or [C, H, W] as a NumPy array [H, W, C], where C is 1, 3 or 4."""
     array = np.asarray(image.detach().cpu() if hasattr(image, "detach") else image)
     if array.ndim == 3 and array.shape[2] not in _CHANNELS and array.shape[0] in _CHANNELS:
         array = array.transpose(1, 2, 0)
@@ -192,16 +192,16 @@ def pillow_image(array: np.ndarray) -> Image.Image:
 
 @contextmanager
 def _opened(image: Any, name: str | Path) -> Iterator[Image.Image | np.ndarray]:
-    """A Pillow image that may not be decoded yet, or an array. Whatever fails meanwhile is an ``ImageError``."""
-    with _failing_as(name):
+    """Yield a Pillow image, possibly undecoded, or an array. Any failure within the block becomes an ``ImageError``."""
+    with _as_image_error(name):
         image = unwrapped(image)
         if isinstance(image, str | os.PathLike) and Path(image).suffix == ".npy":
             yield as_pixels(np.load(image, mmap_mode="r", allow_pickle=False), name)
         elif isinstance(image, str | os.PathLike | bytes):
             with io.BytesIO(image) if isinstance(image, bytes) else Path(image).open("rb") as file:
-                yield _within_limit(_content(file if file.seekable() else io.BytesIO(file.read()), name))
+                yield _within_limit(_open_file(file if file.seekable() else io.BytesIO(file.read()), name))
         elif isinstance(image, Image.Image):
-            with _LOADING:
+            with _READ_LOCK:
                 yield _within_limit(image)
         elif hasattr(image, "__array__"):
             yield as_pixels(image, name)
@@ -209,10 +209,10 @@ def _opened(image: Any, name: str | Path) -> Iterator[Image.Image | np.ndarray]:
             raise ImageError(name, f"expected a path, bytes, a PIL image or an array, not {type(image).__name__}")
 
 
-def _content(file: IO[bytes], name: str | Path) -> Image.Image:
+def _open_file(file: IO[bytes], name: str | Path) -> Image.Image:
     if image := image_files.open_file(file):
         return image
-    raise ImageError(name, image_files.why_unopened(file, name))
+    raise ImageError(name, image_files.why_unreadable(file, name))
 
 
 def _within_limit(image: Image.Image) -> Image.Image:
@@ -222,7 +222,7 @@ def _within_limit(image: Image.Image) -> Image.Image:
 
 
 @contextmanager
-def _failing_as(name: str | Path) -> Iterator[None]:
+def _as_image_error(name: str | Path) -> Iterator[None]:
     try:
         yield
     except ImageError:
@@ -237,36 +237,36 @@ def _failing_as(name: str | Path) -> Iterator[None]:
 
 def _file_layers(image: Image.Image, rule: PixelRule) -> _Layers:
     profile, pages, bits = image.info.get("icc_profile"), image_files.page_count(image), image_files.stored_bits(image)
-    deep_colour, clear = image_files.has_deep_colour(image), image.info.get("transparency")
-    if deep_colour and rule.version > 1:
-        layers = _deep_layers(image_files.deep_colour(image), clear, rule)
-    elif image_files.has_deep_grey(image) and rule.version > 1:
-        layers = _deep_layers(np.asarray(image_files.upright(image))[..., None], clear, rule)
-    elif image_files.has_deep_grey(image):
+    high_depth_colour, transparent = image_files.is_high_depth_colour(image), image.info.get("transparency")
+    if high_depth_colour and rule.version > 1:
+        layers = _high_depth_layers(image_files.read_16_bit_colour(image), transparent, rule)
+    elif image_files.is_high_depth_grey(image) and rule.version > 1:
+        layers = _high_depth_layers(np.asarray(image_files.upright(image))[..., None], transparent, rule)
+    elif image_files.is_high_depth_grey(image):
         values = np.asarray(image_files.upright(image))
         grey = np.rint(np.nan_to_num(values * np.float32(255 if image.mode == "F" else 1 / 257))).clip(0, 255)
-        if clear is not None:
-            grey[values == clear] = 255
+        if transparent is not None:
+            grey[values == transparent] = 255
         layers = _Layers(Image.fromarray(grey.astype(np.uint8)).convert("RGB"), lost_bits=True)
     else:
-        layers = _plain_layers(image_files.upright(image), lost_bits=deep_colour or bits > 8)
+        layers = _eight_bit_layers(image_files.upright(image), lost_bits=high_depth_colour or bits > 8)
     layers.profile, layers.pages = profile, pages
     return layers
 
 
 def _array_layers(array: np.ndarray, name: str | Path, rule: PixelRule) -> _Layers:
-    deep = array.dtype != np.uint8
-    if deep and rule.version > 1:
-        return _deep_layers(array, None, rule)
-    if deep:
+    high_depth = array.dtype != np.uint8
+    if high_depth and rule.version > 1:
+        return _high_depth_layers(array, None, rule)
+    if high_depth:
         white = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
         if not 0 <= array.min() <= array.max() <= white:
             raise ImageError(name, f"an array of {array.dtype} must hold numbers from 0 to {white}")
         array = np.rint(array * np.float32(255 / white)).astype(np.uint8)
-    return _plain_layers(pillow_image(array), lost_bits=deep)
+    return _eight_bit_layers(pillow_image(array), lost_bits=high_depth)
 
 
-def _plain_layers(image: Image.Image, lost_bits: bool) -> _Layers:
+def _eight_bit_layers(image: Image.Image, lost_bits: bool) -> _Layers:
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -274,13 +274,13 @@ def _plain_layers(image: Image.Image, lost_bits: bool) -> _Layers:
     return _Layers(image.convert("CMYK" if image.mode == "CMYK" else "RGB"), alpha, lost_bits=lost_bits)
 
 
-def _deep_layers(array: np.ndarray, clear: object, rule: PixelRule) -> _Layers:
-    """From [H, W, 1 to 4], where an even number of channels ends in alpha. Pixels equal to ``clear`` do not show."""
+def _high_depth_layers(array: np.ndarray, transparent: object, rule: PixelRule) -> _Layers:
+    """Split [H, W, 1 to 4] into layers. With 2 or 4 channels the last is alpha; ``transparent`` is a colour key."""
     values, alpha = array.astype(np.result_type(array.dtype, np.float32)), None
     if values.shape[2] % 2 == 0:
-        values, alpha = values[..., :-1], rule.opacity(opacity_levels(values[..., -1]))
-    elif clear is not None:
-        alpha = rule.opacity(np.where((values == clear).all(2), 0, 255).astype(np.uint8))
+        values, alpha = values[..., :-1], rule.opacity(alpha_to_uint8(values[..., -1]))
+    elif transparent is not None:
+        alpha = rule.opacity(np.where((values == transparent).all(2), 0, 255).astype(np.uint8))
     values[~(np.abs(values) < 1e30)] = np.nan  # infinities, and the largest float as a mark for no data
     if alpha is not None:
         values[alpha == 0] = np.nan
@@ -288,25 +288,26 @@ def _deep_layers(array: np.ndarray, clear: object, rule: PixelRule) -> _Layers:
 
 
 def _flattened(layers: _Layers, rule: PixelRule) -> Decoded:
-    colour, remarks, by_rule = layers.colour, [], False
+    """Apply the pixel rule and the ICC profile, and composite the image onto its background."""
+    colour, warnings, depends_on_rule = layers.colour, [], False
     if layers.pages > 1:
-        remarks.append(f"only the first of its {layers.pages} pages is used")
+        warnings.append(f"only the first of its {layers.pages} pages is used")
     if isinstance(colour, np.ndarray):
-        levels, remark = rule.levels(colour)
-        colour, by_rule = pillow_image(levels).convert("RGB"), True
-        remarks += filter(None, [remark])
+        pixels, warning = rule.to_uint8(colour)
+        colour, depends_on_rule = pillow_image(pixels).convert("RGB"), True
+        warnings += filter(None, [warning])
     picture = _to_srgb(colour, layers.profile)
-    hides_some = layers.alpha is not None and layers.alpha.min() < 255
-    if layers.alpha is not None and hides_some:
+    has_transparency = layers.alpha is not None and layers.alpha.min() < 255
+    if layers.alpha is not None and has_transparency:
         alpha = rule.opacity(layers.alpha)
-        behind = rule.background(np.asarray(picture), alpha)
-        picture = Image.composite(picture, Image.new("RGB", picture.size, behind), Image.fromarray(alpha))
-        by_rule = by_rule or behind != "white" or alpha is not layers.alpha
-    if (layers.lost_bits or hides_some) and np.ptp(np.asarray(picture), axis=(0, 1)).max() < MIN_LEVELS:
+        background = rule.background(np.asarray(picture), alpha)
+        picture = Image.composite(picture, Image.new("RGB", picture.size, background), Image.fromarray(alpha))
+        depends_on_rule = depends_on_rule or background != "white" or alpha is not layers.alpha
+    if (layers.lost_bits or has_transparency) and np.ptp(np.asarray(picture), axis=(0, 1)).max() < MIN_CONTRAST:
         cause = "once it is cut to 8 bits" if layers.lost_bits else "on its background"
         advice = ", by this model's older way of reading images; a new one keeps its contrast"
-        remarks.append(f"it is nearly blank {cause}{advice if rule.version == 1 else ''}")
-    return Decoded(picture, remarks, by_rule)
+        warnings.append(f"it is nearly blank {cause}{advice if rule.version == 1 else ''}")
+    return Decoded(picture, warnings, depends_on_rule)
 
 
 def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

@@ -1,4 +1,4 @@
-"""What a label file says: which column names the photos, which holds their classes, and which their split."""
+"""Finding the path, label and split columns of a label file."""
 
 import ast
 import json
@@ -13,7 +13,7 @@ from fewsight.data.folders import is_image
 from fewsight.data.names import split_named
 from fewsight.data.tables import (
     JSON_SUFFIXES,
-    SEVERAL,
+    LIST_SEPARATOR,
     NoHeader,
     Row,
     Table,
@@ -29,13 +29,13 @@ LABEL_COLUMNS = ("label", "class", "classname", "category")
 _ID_COLUMNS = ("filepaths", "filenames", "img", "imgname", "imageid", "imgid", "idcode", "id", "name")
 _OTHER_LABEL_COLUMNS = ("labels", "labelname", "choice", "choices", "classes", "target", "classid", "labelid")
 _SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition")
-# What tools write beside the labels.
-_BOOKKEEPING = {
+# Columns that tools export beside the labels.
+_METADATA_COLUMNS = {
     *("width", "height", "size", "license", "licence", "author", "source", "url", "date", "text", "caption"),
     *("annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "index", "unnamed0", ""),
     *("note", "notes", "remark", "remarks", "comment", "comments", "description"),
 }
-_TICKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+_BOOLEANS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 _NO_CLASS = ("unlabeled", "unlabelled")  # Roboflow's column for photos that have none
 
 
@@ -48,7 +48,7 @@ class ChosenColumns:
 
 
 class LabelRow(NamedTuple):
-    """One row. ``label`` is None for a photo that the tool exported without one."""
+    """A row of a label file. ``label`` is None for a photo that a tool exported without one."""
 
     name: str
     label: str | None
@@ -70,18 +70,18 @@ class LabelFile:
         return has_headings(self.table.headings, ["probability"], ["unknown"])
 
     def named_labels(self) -> list[int]:
-        """The column that is named as the labels, or else one column for each class, or else none."""
+        """The column whose heading marks it as the labels, or else the one-hot class columns, or else none."""
         if self.chosen.label is not None:
             return [self._named(self.chosen.label)]
         if (found := self.table.find(LABEL_COLUMNS)) is not None and found != self.path_column:
             return [found]
         found = self.table.find(_OTHER_LABEL_COLUMNS)
-        ticked = [n for n in self._other_columns() if all(cell.lower() in _TICKS for cell in self.table.column(n))]
-        if len(ticked) > 1 and set(self.possible_labels()) <= set(ticked):
+        one_hot = [n for n in self._other_columns() if all(cell.lower() in _BOOLEANS for cell in self.table.column(n))]
+        if len(one_hot) > 1 and set(self.possible_labels()) <= set(one_hot):
             # "target" may be the labels, or one class among the others.
-            one_each = all(len(self._ticked(row, ticked)) == 1 for row in self.table.rows)
-            if found is None or (found in ticked and one_each):
-                return ticked
+            one_each = all(len(self._hot_labels(row, one_hot)) == 1 for row in self.table.rows)
+            if found is None or (found in one_hot and one_each):
+                return one_hot
         return [] if found is None else [found]
 
     def possible_labels(self) -> list[int]:
@@ -89,14 +89,18 @@ class LabelFile:
         return [n for n in self._other_columns() if 1 < len(set(self.table.column(n))) < len(self.table.rows)]
 
     def label_columns(self) -> list[int]:
-        """The columns that are named as the labels, or else the only one that has no other use."""
+        """The ``named_labels``, or else the only column that has no other use."""
         if named := self.named_labels():
             return named
         if len(others := self._other_columns()) == 1:
             return others
-        odd = [(row, n) for row in self.table.rows for n in others if row.cells[n].lower() not in _TICKS]
-        if odd and 2 * len(odd) < len(others) * len(self.table.rows) and len({row.where for row, _ in odd}) == 1:
-            row, number = odd[0]
+        invalid = [(row, n) for row in self.table.rows for n in others if row.cells[n].lower() not in _BOOLEANS]
+        if (
+            invalid
+            and 2 * len(invalid) < len(others) * len(self.table.rows)
+            and len({row.where for row, _ in invalid}) == 1
+        ):
+            row, number = invalid[0]
             raise FewsightError(
                 f"{self.place}, {row.where}: expected 0 or 1 under {self.table.headings[number]!r}, "
                 f"not {row.cells[number]!r}."
@@ -116,9 +120,11 @@ class LabelFile:
 
     def _label(self, row: Row, columns: list[int]) -> str | None:
         if len(columns) > 1:
-            labels = [label for label in self._ticked(row, columns) if label.lower() not in _NO_CLASS]
+            labels = [label for label in self._hot_labels(row, columns) if label.lower() not in _NO_CLASS]
         elif row.cells[columns[0]] or not self._may_lack_labels():
-            labels = list(filter(None, _unquoted(self.table.cell(row, columns[0], "label")).split(SEVERAL)))
+            labels = list(
+                filter(None, _parse_list_cell(self.table.cell(row, columns[0], "label")).split(LIST_SEPARATOR))
+            )
         else:
             labels = []
         if len(labels) > 1:
@@ -129,7 +135,7 @@ class LabelFile:
         return labels[0] if labels else None
 
     def _may_lack_labels(self) -> bool:
-        """A tool, or ``fewsight suggest``, lists photos that nobody labelled. In a typed list, that is a slip."""
+        """Whether empty labels are expected, as from a tool or ``fewsight suggest``. Otherwise they are errors."""
         return self.is_json or has_headings(self.table.headings, ["choice", "annotator", "annotationid", "guess"])
 
     def _splits(self) -> list[str | None]:
@@ -138,12 +144,12 @@ class LabelFile:
                 return list(map(split_named, self.table.column(number)))
         return [None] * len(self.table.rows)
 
-    def _ticked(self, row: Row, columns: list[int]) -> list[str]:
-        return [self.table.headings[number] for number in columns if _TICKS[row.cells[number].lower()]]
+    def _hot_labels(self, row: Row, columns: list[int]) -> list[str]:
+        return [self.table.headings[number] for number in columns if _BOOLEANS[row.cells[number].lower()]]
 
     def _other_columns(self) -> list[int]:
-        """Those that are not empty and have no known use."""
-        taken, others = {*_BOOKKEEPING, *_SPLIT_COLUMNS, *_ID_COLUMNS, *PATH_COLUMNS}, []
+        """The columns that are not empty and have no known use."""
+        taken, others = {*_METADATA_COLUMNS, *_SPLIT_COLUMNS, *_ID_COLUMNS, *PATH_COLUMNS}, []
         for number, heading in enumerate(self.table.headings):
             cells = self.table.column(number)
             # In a table of zeros and ones, a class may be called "text" or "date" too.
@@ -156,11 +162,11 @@ class LabelFile:
         paths = [plain_heading(self.chosen.path)] if self.chosen.path else [*PATH_COLUMNS, *_ID_COLUMNS]
         labels = [plain_heading(self.chosen.label)] if self.chosen.label else [*LABEL_COLUMNS, *_OTHER_LABEL_COLUMNS]
 
-        def is_plausible(row: list[str], under: list[str]) -> bool:
+        def is_plausible(row: list[str], next_row: list[str]) -> bool:
             if len(list(filter(None, row))) < 2 or any(map(_names_an_image, row)):
                 return False
-            over_photos = len(under) > 1 and any(map(_names_an_image, under)) and not any(map(str.isdigit, row))
-            return over_photos or has_headings(row, paths)
+            above_photos = len(next_row) > 1 and any(map(_names_an_image, next_row)) and not any(map(str.isdigit, row))
+            return above_photos or has_headings(row, paths)
 
         tests = [lambda row, _: has_headings(row, paths, labels), is_plausible]
         return read_csv(self.file, self.place, tests, [self.chosen.path or "path", self.chosen.label or "label"])
@@ -172,7 +178,7 @@ class LabelFile:
         named, like_images = self.table.find(PATH_COLUMNS), [n for n, c in enumerate(first) if _names_an_image(c)]
         if named is not None and (named in like_images or not like_images):
             return named
-        # Such as an original and its mask, where the first is not surely the photo.
+        # For example a photo and its mask, in either order.
         if len({PurePath(first[number]).name for number in like_images}) > 1:
             headings = [self.table.headings[number] for number in like_images]
             raise FewsightError(
@@ -198,8 +204,8 @@ def _names_an_image(cell: str) -> bool:
     return is_image(PurePath(re.sub(r"\?(?!d=).*", "", cell)))
 
 
-def _unquoted(cell: str) -> str:
-    """The items of a list that a tool wrote into a cell, as ``{"choices": ["a"]}`` or ``['a']``. Other text stays."""
+def _parse_list_cell(cell: str) -> str:
+    """The items of a list in a cell, written as ``{"choices": ["a"]}`` or ``['a']``. Other text is unchanged."""
     if cell.startswith(('{"choices"', '["', "['")) or cell == "[]":
         with suppress(ValueError, SyntaxError, RecursionError):
             return as_cell(ast.literal_eval(cell) if cell.startswith("['") else json.loads(cell))

@@ -1,6 +1,7 @@
-"""The one way in for labelled images: a folder, an archive, a label file, or a data set in memory.
+"""Opening labelled images from a folder, an archive, a label file or a data set in memory.
 
-Working out how a folder is laid out: what wraps it, what its splits are, and what gives its classes.
+For a folder, this detects the layout: any wrapper folders, the splits, and whether subfolders or label files give the
+classes.
 """
 
 import os
@@ -15,7 +16,7 @@ from fewsight.core.errors import FewsightError, UsageError, counted, some
 from fewsight.core.progress import log
 from fewsight.data import live
 from fewsight.data.archives import is_archive, stamp_of, unpacked
-from fewsight.data.folders import ClassFiles, Folder, LabelledFile, classes_in, is_image, say_passed_over
+from fewsight.data.folders import ClassFiles, Folder, LabelledFile, classes_in, is_image, warn_skipped
 from fewsight.data.label_files import ChosenColumns, LabelFile
 from fewsight.data.listed import Listing, Locator, has_label_file, listings_in, merged, tables_in
 from fewsight.data.names import SPLITS, split_named, text_key
@@ -24,9 +25,9 @@ DataLike = Any
 """A path, a torch or Hugging Face data set, a mapping from splits to those, or a ``LabelledData``."""
 WHOLE = "all"
 Parts = dict[str, Callable[[], ClassFiles]]
-"""What lists each split, or what lists the ``WHOLE`` of data that has no splits."""
+"""For each split, a function that lists its files. Data without splits has the one key ``WHOLE``."""
 
-_OTHER_FILES = {
+_UNSUPPORTED_FILES = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "Save the sheet as 'CSV UTF-8'"),
     **dict.fromkeys((".rar", ".7z"), "Unpack it, and name the folder"),
     ".parquet": "Open it with Hugging Face's `datasets`, and pass that in Python",
@@ -35,14 +36,14 @@ _BY_FOLDER, _BY_SUBFOLDER = "folder", "subfolder"
 _IMAGE_FOLDERS = {"images", "imgs", "jpegimages"}
 _COMPANION_FOLDERS = {"labels", "masks", "annotations", "segmentations", "thumbnails"}
 _TABLE_LIKE = {".csv", ".tsv", ".json", ".jsonl", ".txt", ".xlsx", ".xls", ".ods", ".parquet"}
-_PAPERWORK = ("readme", "license", "licence", "dataset.json")
+_DOCUMENTATION_FILES = ("readme", "license", "licence", "dataset.json")
 
 
 @dataclass(frozen=True)
 class LabelledData:
     """Labelled images, in splits or as a whole. Each part is listed when it is first asked for.
 
-    ``name`` is for messages and records. The files are below ``folder``, or named by a label file in it.
+    ``name`` is for messages and records. The files are below ``folder``, or listed by a label file in it.
     """
 
     name: str
@@ -53,7 +54,7 @@ class LabelledData:
 
     @property
     def splits(self) -> list[str]:
-        """Those of train, val and test that have labels; none if the data is not split."""
+        """Which of train, val and test exist and have labels. Empty if the data is not split."""
         return [split for split in self.parts if split != WHOLE]
 
     def classes(self, split: str = WHOLE) -> ClassFiles:
@@ -74,9 +75,9 @@ class LabelledData:
 def open_data(
     data: DataLike, label_column: str | None = None, path_column: str | None = None, known: Iterable[Any] = ()
 ) -> LabelledData:
-    """Work out how the data is laid out, and say what was passed over. It stops where the layout is ambiguous.
+    """Detect the data's layout, and warn about skipped files. An ambiguous layout is an error.
 
-    ``known`` are the classes of the classifier that the images are for, which tell a class from a wrapping folder.
+    ``known`` are the classes of the classifier that the images are for. They tell a class folder from a wrapper.
     """
     if isinstance(data, LabelledData):
         return data
@@ -96,26 +97,24 @@ def open_data(
 
 @dataclass(frozen=True)
 class _LayoutReader:
-    """``known`` are the ``text_key``s of the classes of a classifier that the photos are for, if there is one."""
+    """Detects a folder's layout. ``known`` holds the ``text_key`` of each class of the target classifier, if any."""
 
     chosen: ChosenColumns
     known: Collection[str] = ()
     confined: bool = False
 
     def unwrapped(self, folder: Folder) -> Folder:
-        """The folder inside any lone folders that only wrap it."""
+        """The data folder inside any wrapper folders."""
         chain = [folder]
-        while (lone := self._lone_folder(chain[-1])) and (lone.folders or tables_in(lone)):
-            chain.append(lone)
+        while (only := self._only_subfolder(chain[-1])) and (only.folders or tables_in(only)):
+            chain.append(only)
         inner = next((each for each in reversed(chain) if self._has_classes(each)), folder)
         if inner is not folder:
             log.info(f"{folder.place}: reading {inner.place}, the only folder with images.")
-            say_passed_over(
-                folder, (p for p in folder.images if not p.is_relative_to(inner.path)), "beside it", "image"
-            )
+            warn_skipped(folder, (p for p in folder.images if not p.is_relative_to(inner.path)), "beside it", "image")
         elif chain[1:] and chain[1].folders:
             log.warning(
-                f"{folder.place}: its lone folder '{chain[1].name}' is taken for one class. If the folders inside it "
+                f"{folder.place}: its only folder '{chain[1].name}' is taken for one class. If the folders inside it "
                 f"({some((each.name for each in chain[-1].folders), 3)}) are the classes, pass {chain[-1].place}."
             )
         return inner
@@ -132,24 +131,24 @@ class _LayoutReader:
             if split not in listed and (each.folders or tables_in(each) or (split == "train" and not listed))
         }
         if len(listed) == 1 and not labelled:
-            return {WHOLE: partial(_as_is, *listed.values())}
+            return {WHOLE: partial(_identity, *listed.values())}
         if splits and not listed:
             others = (each.path for each in folder.folders if each not in splits.values() and each.has_images)
-            say_passed_over(folder, others, "beside the splits", "folder")
-        found: Parts = {**labelled, **{split: partial(_as_is, classes) for split, classes in listed.items()}}
+            warn_skipped(folder, others, "beside the splits", "folder")
+        found: Parts = {**labelled, **{split: partial(_identity, classes) for split, classes in listed.items()}}
         return {split: found[split] for split in SPLITS if split in found} or {WHOLE: partial(self._classes, folder)}
 
     def _split(self, folder: Folder) -> ClassFiles:
-        # Archives often wrap a split in a second folder of its name. Any other lone folder is its one class.
-        lone = self._lone_folder(folder)
-        if lone and (split_named(lone.name) or (lone.name.lower() in _IMAGE_FOLDERS and lone.folders)):
-            return self._split(lone)
+        # Archives often wrap a split in a second folder of its name. Any other single subfolder is a class.
+        only = self._only_subfolder(folder)
+        if only and (split_named(only.name) or (only.name.lower() in _IMAGE_FOLDERS and only.folders)):
+            return self._split(only)
         if listed := self._listed(folder, []):
             return ClassFiles.of(folder.path, folder.place, [row for part in listed.values() for row in part.rows])
         return self._classes(folder)
 
     def _listed(self, folder: Folder, splits: list[Folder]) -> dict[str, ClassFiles]:
-        """The splits that label files give. Photos that are in none count as training photos."""
+        """The splits that label files define. Photos without a split count as training photos."""
         if self.chosen.label in (_BY_FOLDER, _BY_SUBFOLDER):
             return {}
         listings = listings_in(folder, splits, self.chosen, self.confined)
@@ -164,35 +163,39 @@ class _LayoutReader:
             named = self.chosen.label or self.chosen.path
             raise UsageError(f"{folder.place}: no label file here lists photos and has a column '{named}'.")
         classes = classes_in(folder)
-        say_passed_over(folder, filter(is_image, folder.files), "outside the class folders", "image")
-        others = [path for path in folder.walk() if not is_image(path) and not path.name.lower().startswith(_PAPERWORK)]
+        warn_skipped(folder, filter(is_image, folder.files), "outside the class folders", "image")
+        others = [
+            path
+            for path in folder.walk()
+            if not is_image(path) and not path.name.lower().startswith(_DOCUMENTATION_FILES)
+        ]
         tables = [path for path in others if path.parent == folder.path and path.suffix.lower() in _TABLE_LIKE]
-        say_passed_over(folder, tables, "and took the folders for the classes", "table")
-        say_passed_over(folder, (path for path in others if path not in tables), "of other kinds than images")
+        warn_skipped(folder, tables, "and used the folders as classes", "table")
+        warn_skipped(folder, (path for path in others if path not in tables), "not in an image format")
         if self.chosen.label == _BY_SUBFOLDER:
             rows = [LabelledFile(name, path, text_key(path.parent.name)) for name, path, _ in classes.labelled()]
             return ClassFiles.of(folder.path, folder.place, rows)
         if self.chosen.label is None:
-            _question_the_folders(folder)
+            _check_class_folders(folder)
         return classes
 
-    def _lone_folder(self, folder: Folder) -> Folder | None:
+    def _only_subfolder(self, folder: Folder) -> Folder | None:
         """The only folder that holds images, unless it is a known class, or a label file is beside it."""
         if len(folder.folders) > 1 and all(each.has_images for each in folder.folders[:2]):
             return None
-        full = [each for each in folder.folders if each.has_images]
-        if len(full) != 1 or text_key(full[0].name) in self.known:
+        with_images = [each for each in folder.folders if each.has_images]
+        if len(with_images) != 1 or text_key(with_images[0].name) in self.known:
             return None
-        beside = [folder, *(each for each in folder.folders if each is not full[0])]
+        beside = [folder, *(each for each in folder.folders if each is not with_images[0])]
         if any(map(self._has_label_file, beside)):
             return None
-        return None if full[0].name.lower() in SPLITS else full[0]
+        return None if with_images[0].name.lower() in SPLITS else with_images[0]
 
     def _has_label_file(self, folder: Folder) -> bool:
         return self.chosen.label not in (_BY_FOLDER, _BY_SUBFOLDER) and has_label_file(folder, self.chosen)
 
     def _has_classes(self, folder: Folder) -> bool:
-        """For a classifier that has classes, new names alone do not show that a folder's subfolders are classes."""
+        """Whether the folder holds classes. If classes are ``known``, a subfolder must have one of their names."""
         names = [text_key(each.name) for each in folder.folders if each.has_images]
         if self._has_label_file(folder) or split_folders(folder):
             return True
@@ -200,14 +203,14 @@ class _LayoutReader:
 
 
 def split_folders(folder: Folder) -> dict[str, Folder]:
-    """The folder's ``train``, ``val`` and ``test``; none for a plain folder of classes."""
-    # Where two folders name one split, the plainer name wins.
+    """The ``train``, ``val`` and ``test`` subfolders. Empty for a plain folder of classes."""
+    # Where two folders name one split, the shorter name wins.
     by_length = sorted(folder.folders, key=lambda each: -len(each.name))
     found = {split: each for each in by_length if (split := split_named(each.name))}
     others = [each for each in folder.folders if not split_named(each.name)]
     if not found or not others:
         return found
-    # A class may be called "train" too. It holds images where a split holds folders, and so do its neighbours.
+    # A class may be called "train" too. Unlike a split, it holds images directly, as its siblings do.
     if not any(each.folders or tables_in(each) for each in found.values()):
         return {}
     return found if sum(any(map(is_image, each.files)) for each in others) <= len(found) else {}
@@ -225,7 +228,7 @@ def _live_parts(data: Any, chosen: ChosenColumns) -> Parts:
     for key, dataset in data.items():
         split = split_named(str(key))
         if split is None or split in parts or live.lacks_labels(dataset, chosen):
-            log.warning(f"{name}: passed over '{key}', which is no labelled train, val or test split.")
+            log.warning(f"{name}: skipped '{key}', which is not a labelled train, val or test split.")
         else:
             parts[split] = partial(classes_of, dataset, f"{name}['{key}']")
     if not parts:
@@ -237,7 +240,7 @@ def _live_parts(data: Any, chosen: ChosenColumns) -> Parts:
 def _label_file_parts(file: Path, chosen: ChosenColumns) -> Parts:
     if is_image(file):
         raise UsageError(f"{file}: this is one image. Expected a folder of class folders, a label file or an archive.")
-    if advice := _OTHER_FILES.get(file.suffix.lower()):
+    if advice := _UNSUPPORTED_FILES.get(file.suffix.lower()):
         raise FewsightError(f"{file}: this kind of file is not read. {advice}.")
     folder = Folder(file.parent)
     listing = Listing.of(LabelFile(file, str(file), chosen), Locator(folder))
@@ -261,23 +264,24 @@ def _by_split(photos: dict[str | None, list[LabelledFile]], folder: Folder, plac
     }
 
 
-def _as_is(classes: ClassFiles) -> ClassFiles:
+def _identity(classes: ClassFiles) -> ClassFiles:
     return classes
 
 
-def _question_the_folders(folder: Folder) -> None:
-    """Stop or warn if the subfolders do not look like classes."""
+def _check_class_folders(folder: Folder) -> None:
+    """Raise an error or warn if the subfolders do not look like classes."""
     names = {each.name.lower() for each in folder.folders}
     if names & _IMAGE_FOLDERS and names & _COMPANION_FOLDERS:
         raise FewsightError(
             f"{folder.place}: its folders ({some(sorted(names))}) do not look like classes. Name the folder that holds "
             "the class folders, or a label file. If they are the classes, pass --label-column folder."
         )
-    full = [each for each in folder.folders if each.has_images]
-    inner = [{text_key(sub.name) for sub in each.folders if sub.has_images} for each in full]
-    if len(full) > 1 and all(inner) and len(set.union(*inner)) > 1 and not any(map(split_named, set.union(*inner))):
+    outer = [each for each in folder.folders if each.has_images]
+    inner = [{text_key(sub.name) for sub in each.folders if sub.has_images} for each in outer]
+    inner_names = set().union(*inner)
+    if len(outer) > 1 and all(inner) and len(inner_names) > 1 and not any(map(split_named, inner_names)):
         log.warning(
-            f"{folder.place}: the classes are {counted(len(full), 'folder')} ({some((f.name for f in full), 3)}), each "
-            f"with folders of its own ({some(sorted(set.union(*inner)), 3)}). If those are the classes, pass "
+            f"{folder.place}: the classes are {counted(len(outer), 'folder')} ({some((f.name for f in outer), 3)}), "
+            f"each with folders of its own ({some(sorted(inner_names), 3)}). If those are the classes, pass "
             "--label-column subfolder; if not, --label-column folder ends this warning."
         )

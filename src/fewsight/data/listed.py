@@ -1,7 +1,4 @@
-"""Finding the photos that a label file names, which it may do as another computer or a web tool knew them.
-
-The photos that label files list, and whether those files or the folders beside them give the classes.
-"""
+"""Matching label files to the photos that they list, and deciding whether they or the subfolders give the classes."""
 
 import os
 import re
@@ -16,36 +13,37 @@ from urllib.parse import unquote
 from fewsight.core.errors import FewsightError, UsageError, counted, some
 from fewsight.core.progress import log
 from fewsight.data.archives import is_archive, unpacked
-from fewsight.data.folders import Folder, LabelledFile, is_image, say_passed_over
+from fewsight.data.folders import Folder, LabelledFile, is_image, warn_skipped
 from fewsight.data.label_files import ChosenColumns, LabelFile
 from fewsight.data.names import split_named, text_key
 from fewsight.data.tables import JSON_SUFFIXES, NoHeader, plain_heading
 
 PathParts = tuple[str, ...]
 
-_ELSEWHERE = re.compile(r"/|[A-Za-z]:/|\w+://")
-_ADDRESS = re.compile(r"\w+://|/data/(upload|local-files)/")
+_ABSOLUTE_PATH = re.compile(r"/|[A-Za-z]:/|\w+://")
+_URL = re.compile(r"\w+://|/data/(upload|local-files)/")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before the name of a file that is uploaded
 _TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
-_TOOLS_NAMES = ("metadata", "_classes", "_annotations")  # Hugging Face's and Roboflow's, which outrank any folders
-_MAX_TABLES = 20  # a folder with more has one for each photo, and those are no label files
+_TOOL_FILE_STEMS = ("metadata", "_classes", "_annotations")  # Hugging Face's and Roboflow's; they override folders
+_MAX_TABLES = 20  # a folder with more has a sidecar file for each photo, not label files
 
 
 class Locator:
-    """Looks for photos as they are typed, and then by their names among the images below ``root``.
+    """Finds the photos that a label file names, possibly by paths from another computer or a web tool.
 
-    If ``confined``, as for an archive's label file, nothing outside ``root`` is ever read.
+    It tries each path as written, and then searches by file name below ``root``. If ``confined``, as for a label file
+    in an archive, nothing outside ``root`` is ever read.
     """
 
     def __init__(self, root: Folder, confined: bool = False) -> None:
         self.root, self.confined = root, confined
 
     def locate(self, names: list[str], label_file: Path, place: str) -> list[Path]:
-        """Each name's file. One that is not found gets a path that does not exist, so that reading it says so."""
-        home, found = label_file.parent, {}
+        """The file for each name. A name that is not found gets a path that does not exist, so reading it fails."""
+        base, found = label_file.parent, {}
         claimed: dict[Path, str] = {}
         for name in dict.fromkeys(names):
-            if path := self._as_typed(name, home) or self._in_archive(name):
+            if path := self._as_typed(name, base) or self._in_archive(name):
                 found[name], claimed[path] = path, name
         for name in (name for name in dict.fromkeys(names) if name not in found):
             path = self._by_name(name, label_file, place)
@@ -55,11 +53,11 @@ class Locator:
                     f"{place}: both {claimed[path]} and {name} could be {self.root.place_of(path)}. Give each photo's "
                     "path from the label file's folder."
                 )
-            found[name] = path or home / self._missing(name)
+            found[name] = path or base / self._missing(name)
         return [found[name] for name in names]
 
-    def _as_typed(self, name: str, home: Path) -> Path | None:
-        for path in (home / name, home / name.replace("\\", "/")):
+    def _as_typed(self, name: str, base: Path) -> Path | None:
+        for path in (base / name, base / name.replace("\\", "/")):
             plain = Path(os.path.normpath(path))
             allowed = not self.confined or plain.is_relative_to(self.root.path)
             if allowed and os.path.isfile(path):  # noqa: PTH113 (pathlib raises for a name that is too long)
@@ -67,7 +65,7 @@ class Locator:
         return None
 
     def _in_archive(self, name: str) -> Path | None:
-        """As ``fewsight suggest`` names a photo of a heap that came as an archive: /photos/heap.zip/1.jpg."""
+        """Resolve a path into an archive, as ``fewsight suggest`` writes them: /photos/unlabelled.zip/1.jpg."""
         path = Path(os.path.normpath(name))
         if self.confined or not path.is_absolute():
             return None
@@ -78,14 +76,14 @@ class Locator:
         return "/".join(part for part in name.split("/") if part not in ("", "..")) if self.confined else name
 
     def _by_name(self, name: str, label_file: Path, place: str) -> Path | None:
-        typed, elsewhere = _parts(name), bool(_ELSEWHERE.match(name.replace("\\", "/")))
+        typed, is_absolute = _parts(name), bool(_ABSOLUTE_PATH.match(name.replace("\\", "/")))
         if not typed:
             return None
         named = self._images.get(typed[-1].casefold()) or self._images.get(_UPLOAD_PREFIX.sub("", typed[-1]).casefold())
         split, ranks = split_named(label_file.stem), {}
         for path, parts in named or []:
-            shared = _shared_end(typed[:-1], parts[:-1])
-            if elsewhere or shared == min(len(typed), len(parts)) - 1:
+            shared = _common_suffix_length(typed[:-1], parts[:-1])
+            if is_absolute or shared == min(len(typed), len(parts)) - 1:
                 ranks[path] = (
                     path.is_relative_to(label_file.parent),
                     shared,
@@ -103,7 +101,7 @@ class Locator:
 
     @cached_property
     def _images(self) -> dict[str, list[tuple[Path, PathParts]]]:
-        """By name, and by name without the extension."""
+        """The images below ``root``, indexed by file name both with and without the extension."""
         images = defaultdict(list)
         for path in self.root.images:
             parts = tuple(map(text_key, path.relative_to(self.root.path).parts))
@@ -134,19 +132,19 @@ class Listing:
         return cls(source, columns, photos, [row.split for row in labelled], [r.name for r in rows if not r.label])
 
     def report(self) -> None:
-        """Say what the file holds that may not be what its owner means."""
+        """Log anything in the file that its author may not have intended."""
         place, labels = self.source.place, {photo.label for photo in self.photos}
-        home = self.source.file.parent
-        typed = ((photo, text_key(str(home / photo.name.replace("\\", "/")))) for photo in self.photos)
+        base = self.source.file.parent
+        typed = ((photo, text_key(str(base / photo.name.replace("\\", "/")))) for photo in self.photos)
         if moved := [photo for photo, path in typed if os.path.normpath(path) != text_key(str(photo.path))]:
-            found = os.path.relpath(moved[0].path, home)
+            found = os.path.relpath(moved[0].path, base)
             log.info(f"{place}: matched {counted(len(moved), 'photo')} by name, such as {moved[0].name} to {found}.")
         if self.unlabelled:
             log.warning(
-                f"{place}: passed over {counted(len(self.unlabelled), 'photo')} without a label: "
+                f"{place}: skipped {counted(len(self.unlabelled), 'photo')} without a label: "
                 f"{some(self.unlabelled, 3)}."
             )
-        if joined := sorted(label for label in labels if _joins_others(label, labels)):
+        if joined := sorted(label for label in labels if _combines_labels(label, labels)):
             log.warning(f"{place}: these look like several labels, but each is one class: {some(map(repr, joined))}.")
         classes_of = Counter(path for path, _ in {(photo.path, photo.label) for photo in self.photos})
         if twice := dict.fromkeys(photo.name for photo in self.photos if classes_of[photo.path] > 1):
@@ -154,7 +152,7 @@ class Listing:
 
 
 def tables_in(folder: Folder) -> list[Path]:
-    """The files that may be label files. Notes on one photo, named after it, are not."""
+    """The files that may be label files. Sidecar files, which are named after a photo, are excluded."""
     tables = [path for path in folder.files if path.suffix.lower() in _TABLE_SUFFIXES]
     if not tables or len(tables) > _MAX_TABLES:
         return []
@@ -163,7 +161,7 @@ def tables_in(folder: Folder) -> list[Path]:
 
 
 def has_label_file(folder: Folder, chosen: ChosenColumns) -> bool:
-    """Whether a table here lists photos, or is too faulty to tell."""
+    """Whether a table in this folder lists photos, or is too malformed to tell."""
 
     def lists_photos(file: Path) -> bool:
         try:
@@ -175,50 +173,50 @@ def has_label_file(folder: Folder, chosen: ChosenColumns) -> bool:
 
 
 def listings_in(folder: Folder, splits: list[Folder], chosen: ChosenColumns, confined: bool) -> list[Listing]:
-    """The label files that give the folder's classes, or none if its subfolders do. Stops if that is unclear.
+    """The label files that give the folder's classes, or none if its subfolders do. Ambiguity is an error.
 
-    Label files inside the ``splits`` are left for those.
+    Label files inside the ``splits`` folders are ignored here, and read with their split.
     """
     tables = list(_tables_near(folder, splits))
     if not tables:
         return []
     locator, has_classes = Locator(folder, confined), any(map(_could_be_classes, splits or [folder]))
-    sure: list[Listing] = []
+    certain: list[Listing] = []
     guessed: list[Listing] = []
-    faults: dict[Path, FewsightError] = {}
+    errors: dict[Path, FewsightError] = {}
     for file in tables:
         try:
             source = LabelFile(file, folder.place_of(file), chosen)
             if source.is_predictions:
                 continue
             if source.named_labels():
-                sure.append(_with_photos(Listing.of(source, locator)))
+                certain.append(_with_photos(Listing.of(source, locator)))
             elif has_classes:
                 guessed += [_with_photos(Listing.of(source, locator, [n])) for n in source.possible_labels()]
             else:
                 guessed.append(_with_photos(Listing.of(source, locator)))
         except FewsightError as error:
-            faults[file] = error
-    found = sure or guessed
+            errors[file] = error
+    found = certain or guessed
     # Without a label file, nothing would give the classes, or not the ones that were asked for.
     needed = not found and not any(map(tables_in, splits)) and (bool(chosen.label) or not has_classes)
-    for file, fault in faults.items():
-        if isinstance(fault, NoHeader):
+    for file, failure in errors.items():
+        if isinstance(failure, NoHeader):
             if needed and file.suffix.lower() != ".json":
-                raise fault
+                raise failure
         elif needed:
-            raise fault
-        elif _is_meant_for_labels(file) and not isinstance(fault, UsageError) and split_named(file.stem) != "test":
-            raise FewsightError(f"{fault} Mend it, or name the label file to use, or pass --label-column folder.")
+            raise failure
+        elif _is_meant_for_labels(file) and not isinstance(failure, UsageError) and split_named(file.stem) != "test":
+            raise FewsightError(f"{failure} Fix it, or name the label file to use, or pass --label-column folder.")
         else:
-            log.warning(f"Passed over {fault}")
+            log.warning(f"Skipped {failure}")
     if not found or not has_classes or chosen.label:
         return found
-    return found if _outrank_folders(found, folder, splits, guessed=not sure) else []
+    return found if _overrides_folders(found, folder, splits, guessed=not certain) else []
 
 
 def merged(listings: list[Listing], folder: Folder) -> dict[str | None, list[LabelledFile]]:
-    """The photos by split, named from the folder. Files that give one photo two labels stop it."""
+    """The photos of all label files by split. It is an error if two files give one photo different labels."""
     first: dict[Path, tuple[Listing, str]] = {}
     parts: dict[str | None, list[LabelledFile]] = defaultdict(list)
     for listing in listings:
@@ -230,10 +228,12 @@ def merged(listings: list[Listing], folder: Folder) -> dict[str | None, list[Lab
                     f"{folder.place}: {other.source.place} calls {name} '{other_label}', but {listing.source.place} "
                     f"calls it '{label}'. Name the one label file to use, in place of the folder."
                 )
-            below = _below(folder, path)
-            split = split or split_named(listing.source.file.stem) or (split_named(below[0]) if below[1:] else None)
-            parts[split].append(LabelledFile("/".join(below) or name, path, label))
-    say_passed_over(folder, (path for path in folder.images if path not in first), "that no label file lists", "image")
+            relative = _relative_parts(folder, path)
+            split = (
+                split or split_named(listing.source.file.stem) or (split_named(relative[0]) if relative[1:] else None)
+            )
+            parts[split].append(LabelledFile("/".join(relative) or name, path, label))
+    warn_skipped(folder, (path for path in folder.images if path not in first), "that no label file lists", "image")
     return {split: list(dict.fromkeys(photos)) for split, photos in parts.items()}
 
 
@@ -242,7 +242,7 @@ def _tables_near(folder: Folder, splits: list[Folder]) -> Iterator[Path]:
     for inner in folder.folders:
         if inner not in splits:
             yield from tables_in(inner)
-            yield from (path for each in inner.folders for path in tables_in(each) if _is_a_tools(path))
+            yield from (path for each in inner.folders for path in tables_in(each) if _is_tool_export(path))
 
 
 def _could_be_classes(folder: Folder) -> bool:
@@ -257,11 +257,11 @@ def _with_photos(listing: Listing) -> Listing:
 
 
 def _is_meant_for_labels(file: Path) -> bool:
-    return _is_a_tools(file) or bool(re.search("label|annotation", file.stem, re.I) or split_named(file.stem))
+    return _is_tool_export(file) or bool(re.search("label|annotation", file.stem, re.I) or split_named(file.stem))
 
 
-def _outrank_folders(listings: list[Listing], folder: Folder, splits: list[Folder], guessed: bool) -> bool:
-    """Whether the label files give the classes, although the folders could."""
+def _overrides_folders(listings: list[Listing], folder: Folder, splits: list[Folder], guessed: bool) -> bool:
+    """Whether the label files give the classes, in a folder whose subfolders could also be classes."""
     pairs = [_folders_and_labels(listing, folder, splits) for listing in listings]
     agree = [all(plain_heading(name) == plain_heading(label) for name, label in each) for each in pairs]
     if any(agree) if guessed else all(agree):
@@ -274,7 +274,7 @@ def _outrank_folders(listings: list[Listing], folder: Folder, splits: list[Folde
             f"numbers. To use those, pass {listing.source.place}."
         )
         return False
-    if not guessed and all(_is_a_tools(each.source.file) for each in listings):
+    if not guessed and all(_is_tool_export(each.source.file) for each in listings):
         return True
     lists_most = 2 * sum(len(each.photos) for each in listings) >= len(folder.images)
     if not guessed and len(together) > len(names) and names.isdisjoint(labels) and lists_most:
@@ -292,28 +292,28 @@ def _folders_and_labels(listing: Listing, folder: Folder, splits: list[Folder]) 
     split_names = {each.name for each in splits}
     pairs = set()
     for photo in listing.photos:
-        above = _below(folder, photo.path)[:-1]
+        above = _relative_parts(folder, photo.path)[:-1]
         above = above[1:] if above and above[0] in split_names else above
         if above or photo.path.is_file():
             pairs.add((above[0] if above else "", photo.label))
     return pairs
 
 
-def _below(folder: Folder, path: Path) -> tuple[str, ...]:
+def _relative_parts(folder: Folder, path: Path) -> tuple[str, ...]:
     return path.relative_to(folder.path).parts if path.is_relative_to(folder.path) else ()
 
 
-def _is_a_tools(file: Path) -> bool:
-    return file.name.lower().partition(".")[0] in _TOOLS_NAMES
+def _is_tool_export(file: Path) -> bool:
+    return file.name.lower().partition(".")[0] in _TOOL_FILE_STEMS
 
 
-def _joins_others(label: str, labels: set[str]) -> bool:
+def _combines_labels(label: str, labels: set[str]) -> bool:
     parts = re.split(r"\s*[,;|\s]\s*", label)
     return len(parts) > 1 and labels.issuperset(parts)
 
 
 def _parts(name: str) -> PathParts:
-    if _ADDRESS.match(name):
+    if _URL.match(name):
         name = unquote(name.partition("?d=")[2] or name.partition("?")[0])
     return tuple(text_key(part) for part in name.replace("\\", "/").split("/") if part not in ("", "."))
 
@@ -322,7 +322,7 @@ def _key(name: str) -> PathParts:
     return tuple(part.casefold() for part in _parts(name))
 
 
-def _shared_end(first: PathParts, second: PathParts) -> int:
-    """How many last folders two paths have in common."""
+def _common_suffix_length(first: PathParts, second: PathParts) -> int:
+    """The number of trailing components that two paths share."""
     pairs = zip(reversed(first), reversed(second), strict=False)
     return len(list(takewhile(lambda pair: pair[0].casefold() == pair[1].casefold(), pairs)))

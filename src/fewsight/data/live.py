@@ -1,7 +1,7 @@
-"""Data sets that are Python objects: torch's, Hugging Face's, or any that yields images with their labels.
+"""Reading in-memory data sets: torch's, Hugging Face's, or any iterable of images with labels.
 
-Their images are written to temporary files, so that the fingerprint, the cache, reports and episode lists work on
-them as they do on a folder.
+Their images are written to temporary files, so that fingerprints, caching, reports and episode lists work as they do
+for a folder.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ from fewsight.data.folders import ClassFiles, LabelledFile
 from fewsight.data.images import ImageError, as_pixels, pillow_image, unwrapped
 from fewsight.data.label_files import LABEL_COLUMNS, PATH_COLUMNS, ChosenColumns
 from fewsight.data.names import text_key
-from fewsight.data.pixel_rule import original_levels
+from fewsight.data.pixel_rule import original_8_bit
 from fewsight.data.tables import plain_heading
 
 _IMAGE_KEYS = ("image", "img", "pixelvalues", *PATH_COLUMNS)
@@ -42,7 +42,7 @@ def scratch_folder() -> Path:
 
 
 def describe(dataset: Any) -> str:
-    """Such as "<ImageFolder of 600 images>"."""
+    """A name for messages, such as "<ImageFolder of 600 images>"."""
     size = f" of {counted(len(dataset), 'image')}" if isinstance(dataset, Sized) else ""
     return f"<{type(dataset).__name__}{'' if isinstance(dataset, Mapping) else size}>"
 
@@ -56,7 +56,7 @@ def lacks_labels(dataset: Any, chosen: ChosenColumns) -> bool:
 
 
 def live_classes(dataset: Any, place: str, chosen: ChosenColumns) -> ClassFiles:
-    """The data set's images as files, by class. Each item is read once."""
+    """Write the data set's images to files, and list them by class. Each item is read once."""
     folder, digest = Path(mkdtemp(dir=scratch_folder())), hashlib.sha256()
     rows: list[tuple[Path, str]] = []
     unlabelled, has_own_files = 0, False
@@ -77,13 +77,13 @@ def live_classes(dataset: Any, place: str, chosen: ChosenColumns) -> ClassFiles:
     if not rows:
         raise FewsightError(f"{place}: it has no labelled images.")
     if unlabelled:
-        log.warning(f"{place}: passed over {counted(unlabelled, 'image')} without a label.")
-    home = folder.with_name(digest.hexdigest()[:16])
-    if home.exists():  # a notebook passes the same data again and again
+        log.warning(f"{place}: skipped {counted(unlabelled, 'image')} without a label.")
+    target = folder.with_name(digest.hexdigest()[:16])
+    if target.exists():  # a notebook passes the same data again and again
         shutil.rmtree(folder)
     else:
-        folder.rename(home)
-    files = [LabelledFile(path.name, home / path, label) for path, label in rows]
+        folder.rename(target)
+    files = [LabelledFile(path.name, target / path, label) for path, label in rows]
     common = Path(os.path.commonpath([file.path.parent for file in files]))
     return replace(ClassFiles.of(common, place, files), source_stamp=None if has_own_files else digest.hexdigest())
 
@@ -105,7 +105,7 @@ def _pairs(dataset: Any, place: str, chosen: ChosenColumns) -> Iterator[Pair]:
 
 
 def _hugging_face_pairs(dataset: Any, place: str, chosen: ChosenColumns) -> tuple[Sequence[str] | None, Iterable[Pair]]:
-    """The names of the classes if they are numbered, and the rows."""
+    """The class names, if the labels are indices, and the (image, label) pairs."""
     image, label = _columns(dataset.features, chosen, place)
     names, table = _class_names(dataset.features[label]), dataset.select_columns([image, label]).with_format(None)
     if getattr(feature := dataset.features[image], "decode", False):
@@ -114,7 +114,7 @@ def _hugging_face_pairs(dataset: Any, place: str, chosen: ChosenColumns) -> tupl
 
 
 def _items(dataset: Any, place: str) -> Iterable[Any]:
-    # torchvision's ImageFolder lists its files, which are better read by fewsight, unless something changes them.
+    # Read the files of torchvision's ImageFolder directly, unless it has a transform or a custom loader.
     untouched = all(getattr(dataset, name, True) is None for name in ("transform", "target_transform"))
     if type(dataset).__name__ == "ImageFolder" and untouched and dataset.loader.__name__ == "default_loader":
         return dataset.samples
@@ -168,7 +168,7 @@ def _torch_class_names(dataset: Any) -> Sequence[str] | None:
 
 
 def _encoded(image: Any, name: str) -> tuple[bytes, str]:
-    """A file's content that loses nothing of the image, and its extension."""
+    """An image as the content of a lossless file, and that file's extension."""
     if isinstance(image, bytes):
         return image, ""
     buffer = io.BytesIO()
@@ -178,11 +178,11 @@ def _encoded(image: Any, name: str) -> tuple[bytes, str]:
         pixels = as_pixels(image, name)
         if pixels.dtype.kind == "f" and pixels.shape[2] == 3 and -10 < pixels.min() < -0.1 and pixels.max() < 10:
             raise ImageError(name, "its values look normalised. Leave Normalize out: each model normalises its input")
-        levels = pixels if pixels.dtype == np.uint8 else original_levels(pixels.astype(np.float64))
-        if levels is None:
+        eight_bit = pixels if pixels.dtype == np.uint8 else original_8_bit(pixels.astype(np.float64))
+        if eight_bit is None:
             np.save(buffer, pixels)
             return buffer.getvalue(), ".npy"
-        image = pillow_image(levels)
+        image = pillow_image(eight_bit)
     kind = "png" if image.mode in _PNG_MODES else "tiff"
     image.save(buffer, kind, compress_level=1, exif=image.getexif())
     return buffer.getvalue(), f".{kind}"

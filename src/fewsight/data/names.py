@@ -1,8 +1,6 @@
-"""Text that looks the same is the same: macOS stores "é" as two characters, where a keyboard types one.
+"""Names of classes, splits and reserved files.
 
-The names that people give to the parts of a data set.
-
-The names that ``fewsight sort`` keeps for itself in the folder that it fills.
+Texts that look the same compare equal, because macOS stores "é" as two code points where a keyboard types one.
 """
 
 import re
@@ -10,29 +8,31 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-# A space that does not break is a space. Soft hyphens, zero-width spaces and direction marks are not seen at all.
-_AS_SEEN = {0xA0: " ", 0x202F: " "} | dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF), "")
+# Non-breaking spaces become spaces. Soft hyphens, zero-width spaces and direction marks are removed.
+_INVISIBLE_DIFFERENCES = {0xA0: " ", 0x202F: " "} | dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF), "")
 SPLITS = ("train", "val", "test")
-_WORDS = {
+_SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_FILLERS = {"set", "data", "dataset", "split", "images", "imgs", "img", "photos", "seg", "labels", "label", "list"}
+_FILLER_WORDS = {"set", "data", "dataset", "split", "images", "imgs", "img", "photos", "seg", "labels", "label", "list"}
+
+# The folders and files that `fewsight sort` creates in its output folder.
 UNSURE, UNKNOWN = "_unsure", "_unknown"
 LIST = "sorted.csv"
 RECORD = ".fewsight-sort.json"
 
 
 def text_key(text: str) -> str:
-    """What two texts share if they look the same. Letter case still counts."""
+    """A comparison key that is equal for texts that look the same. It is case-sensitive."""
     if text.isascii():
         return text.strip()
-    return unicodedata.normalize("NFC", text.translate(_AS_SEEN)).strip()
+    return unicodedata.normalize("NFC", text.translate(_INVISIBLE_DIFFERENCES)).strip()
 
 
 def same_spelling(labels: Iterable[Any], known: Iterable[Any] = ()) -> list[Any]:
-    """Each text as the ``known`` label that looks the same, or else as the first such label. Other types stay."""
+    """Respell each text label as the ``known`` or earlier label that looks the same. Other types are unchanged."""
     known = [label for label in known if isinstance(label, str)]
     exact, spellings = set(known), {text_key(label): label for label in reversed(known)}
     return [
@@ -43,5 +43,5 @@ def same_spelling(labels: Iterable[Any], known: Iterable[Any] = ()) -> list[Any]
 
 def split_named(name: str) -> str | None:
     """The split that a folder, a file's stem or a cell names: "Training set" does, but "train station" does not."""
-    words = [word for word in re.split(r"[\W_]+", name.lower()) if word and word not in _FILLERS]
-    return _WORDS.get(words[0]) if len(words) == 1 else None
+    words = [word for word in re.split(r"[\W_]+", name.lower()) if word and word not in _FILLER_WORDS]
+    return _SPLIT_WORDS.get(words[0]) if len(words) == 1 else None

@@ -1,4 +1,4 @@
-"""Which classes of a data folder serve for training, validation and testing."""
+"""Splitting data into training, validation and test sets."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ _USUAL_WAYS = 5
 
 
 def training_splits(data: DataLike, settings: Data) -> dict[str, ClassFiles]:
-    """The splits that the data has, or else a division of its classes."""
+    """The data's own splits, or else a split of its classes by ``settings``."""
     source = open_data(data)
     if source.splits:
         if "train" not in source.splits:
@@ -42,37 +42,38 @@ def evaluation_classes(data: DataLike, split: str, recorded: dict[str, list[str]
 
 
 def knows_classes(data: DataLike, tested: ClassFiles, recorded: dict[str, list[str]]) -> bool:
-    """Whether the data shares any class with the set that a model's run ``recorded``."""
+    """Whether the data shares any class with the splits that were ``recorded`` when a model was trained."""
     known = {text_key(name) for names in recorded.values() for name in names}
     if not known.isdisjoint(map(text_key, tested.files)):
         return True
     source = open_data(data)
     try:
         return "train" in source.splits and not known.isdisjoint(map(text_key, source.classes("train").files))
-    except FewsightError:  # a fault in the training images is no reason to stop a test
+    except FewsightError:  # a problem with the training images should not stop an evaluation
         return False
 
 
 def divide_classes(names: list[str], settings: Data) -> dict[str, list[str]]:
     """A split by class that depends only on the names and the settings."""
-    order = sorted(names, key=lambda name: _lot(settings.split_seed, name))
-    # Enough held-out classes for the usual episode if they can be spared, and else for a 2-way one.
-    least = _USUAL_WAYS if len(names) >= 3 * _USUAL_WAYS else min(2, len(names) // 3)
+    order = sorted(names, key=lambda name: _sort_key(settings.split_seed, name))
+    # Hold out enough classes for 5-way episodes if possible, and otherwise for 2-way ones.
+    min_classes = _USUAL_WAYS if len(names) >= 3 * _USUAL_WAYS else min(2, len(names) // 3)
     val, test = (
-        max(least, round(share * len(names))) if share else 0 for share in (settings.val_share, settings.test_share)
+        max(min_classes, round(share * len(names))) if share else 0
+        for share in (settings.val_share, settings.test_share)
     )
     parts = (order[test + val :], order[test : test + val], order[:test])
     return {split: sorted(part) for split, part in zip(SPLITS, parts, strict=True)}
 
 
 def divide_images(classes: ClassFiles, shots: int, seed: int) -> np.ndarray:
-    """Which images [n] to test on: half of each class, or fewer if the rest would be too few for the ``shots``."""
-    lots = np.array([_lot(seed, text_key(name)).hex() for name in classes.names])
-    places = [own.argsort().argsort() for own in np.split(lots, np.cumsum(classes.counts)[:-1])]
-    return np.concatenate([own < min(len(own) // 2, len(own) - shots) for own in places])
+    """A mask [n] of test images: half of each class, or fewer if the rest would be too few for the ``shots``."""
+    keys = np.array([_sort_key(seed, text_key(name)).hex() for name in classes.names])
+    ranks = [own.argsort().argsort() for own in np.split(keys, np.cumsum(classes.counts)[:-1])]
+    return np.concatenate([own < min(len(own) // 2, len(own) - shots) for own in ranks])
 
 
-def _lot(seed: int, name: str) -> bytes:
+def _sort_key(seed: int, name: str) -> bytes:
     return hashlib.sha256(os.fsencode(f"{seed}/{name}")).digest()
 
 

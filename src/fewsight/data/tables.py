@@ -1,4 +1,4 @@
-"""Tables of text: CSV as spreadsheets save it, and the JSON that labelling tools export."""
+"""Reading tables: CSV as spreadsheets save it, and the JSON that labelling tools export."""
 
 import csv
 import io
@@ -14,24 +14,24 @@ from fewsight.data.folders import is_image
 from fewsight.data.names import text_key
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SEVERAL = "\0"  # joins the items of a JSON list into one cell
+LIST_SEPARATOR = "\0"  # joins the items of a JSON list into one cell
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 _MAX_BYTES = 100 * 10**6
 
 Columns = dict[str, tuple[str, ...]]
-"""Each column's name, and the headings that may stand for it."""
+"""Each column's name, and the headings that are accepted for it."""
 
 HeaderTest = Callable[[list[str], list[str]], bool]
-"""Whether a row is the header, given the row under it."""
+"""Whether a row is the header, given that row and the next."""
 
 
 class NoHeader(FewsightError):
-    """The file is not a table of what was looked for."""
+    """The file is not a table with the expected columns."""
 
 
 class Row(NamedTuple):
-    """``where`` is such as "line 7"."""
+    """A table row. ``where`` locates it in messages, such as "line 7"."""
 
     where: str
     cells: list[str]
@@ -39,14 +39,14 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Every row has a cell for each heading. ``place`` names the file in messages."""
+    """A table in which every row has a cell for each heading. ``place`` names the file in messages."""
 
     place: str
     headings: list[str]
     rows: list[Row]
 
     def find(self, names: Iterable[str]) -> int | None:
-        """The column with the first of these headings, however it is punctuated."""
+        """The index of the column with the first of these headings that exists, ignoring case and punctuation."""
         headings = list(map(plain_heading, self.headings))
         name = next((name for name in names if name in headings), None)
         if name is not None and headings.count(name) > 1:
@@ -66,7 +66,7 @@ class Table:
 
 
 def read_columns(file: Path, wanted: Columns, extra_cells: bool = False) -> list[list[str]]:
-    """Each row's cells in the ``wanted`` columns of a CSV. With ``extra_cells``, a row may outrun the header."""
+    """Each row's cells in the ``wanted`` columns of a CSV. ``extra_cells`` allows rows longer than the header."""
     table = read_csv(file, str(file), [lambda row, _: has_headings(row, *wanted.values())], list(wanted), extra_cells)
     columns = {what: table.find(names) or 0 for what, names in wanted.items()}
     return [[table.cell(row, number, what) for what, number in columns.items()] for row in table.rows]
@@ -75,14 +75,15 @@ def read_columns(file: Path, wanted: Columns, extra_cells: bool = False) -> list
 def read_csv(
     file: Path, place: str, tests: Sequence[HeaderTest], expected: Sequence[str], extra_cells: bool = False
 ) -> Table:
-    """The table from the header on. Its row and its separator are the first that pass one of the ``tests``."""
+    """Read a CSV file. The header is the first row that passes one of the ``tests`` with some separator."""
     lines = io.StringIO(_text(file, place)).readlines()
     try:
         for test in tests:
             for skipped in range(min(len(lines), _MAX_TITLE_ROWS)):
-                under = next((line for line in lines[skipped + 1 : 99] if line.strip(_SEPARATORS + " \n")), "")
+                next_line = next((line for line in lines[skipped + 1 : 99] if line.strip(_SEPARATORS + " \n")), "")
+                # csv.Sniffer fails on title rows and ragged rows. CleverCSV does not, but would replace only this loop.
                 for separator in _SEPARATORS:
-                    if test(_cells(lines[skipped], separator), _cells(under, separator)):
+                    if test(_cells(lines[skipped], separator), _cells(next_line, separator)):
                         return _table(place, _rows(lines, skipped, separator), extra_cells)
     except csv.Error as error:
         raise FewsightError(f"{place}: this is not a valid CSV file: {error}.") from None
@@ -91,7 +92,7 @@ def read_csv(
 
 
 def read_json(file: Path, place: str) -> Table:
-    """JSON Lines or a list of objects, Label Studio's tasks, COCO, or one object from file names to labels."""
+    """Read JSON Lines, a list of objects, Label Studio tasks, COCO, or one object that maps file names to labels."""
     text = _text(file, place)
     if file.suffix.lower() == ".json":
         items = enumerate(_records(_parsed(text, place, 0)), start=1)
@@ -111,7 +112,7 @@ def as_cell(value: Any) -> str:
     if isinstance(value, dict) and "choices" in value:
         return as_cell(value["choices"])
     if isinstance(value, list):
-        return SEVERAL.join(dict.fromkeys(filter(None, map(as_cell, value))))
+        return LIST_SEPARATOR.join(dict.fromkeys(filter(None, map(as_cell, value))))
     if value is None:
         return ""
     return value.strip() if isinstance(value, str) else json.dumps(value)
@@ -123,6 +124,7 @@ def has_headings(row: list[str], *choices: Iterable[str]) -> bool:
 
 
 def plain_heading(heading: str) -> str:
+    """A heading in lower case, without spaces and punctuation."""
     return "".join(filter(str.isalnum, text_key(heading).lower()))
 
 
@@ -188,7 +190,7 @@ def _records(content: Any) -> list[Any]:
 
 
 def _flat_task(record: dict[str, Any]) -> dict[str, Any]:
-    """A Label Studio task as its data and one column for each question. Any other record stays as it is."""
+    """Flatten a Label Studio task to its data and one column for each question. Other records are unchanged."""
     with suppress(KeyError, TypeError, AttributeError):
         answers: dict[str, list[Any]] = {}
         for annotation in record["annotations"]:

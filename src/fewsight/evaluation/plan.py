@@ -95,7 +95,7 @@ class EpisodeRequest:
         if self.is_curve and (self.save_episodes or self.replay):
             raise UsageError("A list of episodes is of one number of shots. Give --shots one value.")
         self._fixed_sizes()  # which checks the numbers
-        most = MAX_IMAGE_DRAWS // (VARIABLE.most_ways * VARIABLE.most_support)
+        most = MAX_IMAGE_DRAWS // (VARIABLE.max_ways * VARIABLE.max_support)
         if self.protocol == "variable" and self._count > most:
             raise UsageError(f"--episodes is over the variable protocol's limit of {most:,}.")
 
@@ -137,7 +137,7 @@ class EpisodeRequest:
             curve = draw_curve(source, classes, self.shots or [], self._count, self.seed)
             return [Test(Protocol.of(episodes, "all-way", self.seed), episodes) for episodes in curve]
         if self.protocol == "variable":
-            classes.require_episodes(VARIABLE.fewest_ways, 1, 1)
+            classes.require_episodes(VARIABLE.min_ways, 1, 1)
             episodes = draw_variable(counts, range(self._count), self.seed)
             return [Test(Protocol.of(episodes, "variable", self.seed), episodes)]
         for size in self._fixed_sizes():

@@ -1,1 +1,1 @@
-"""From a benchmark, in any of the forms that people have, to train, val and test folders."""
+"""Converting a standard benchmark, from any of its usual distributions, to train, val and test folders."""

@@ -1,4 +1,4 @@
-"""Layouts in which each image is a file: class folders, CSV lists and Stanford Cars' annotations."""
+"""Source layouts in which each image is a file: class folders, CSV lists and Stanford Cars' annotations."""
 
 import re
 from collections import defaultdict
@@ -27,7 +27,7 @@ _CAR_POOLS = {
 def in_class_folders(files: list[SourceFile], benchmark: Benchmark) -> Iterator[SourceImage]:
     @cache
     def class_of(folder: Path) -> str | None:
-        """Omniglot's classes are two folders deep, and so is a car with a slash in its name."""
+        """A folder's class. Omniglot's classes are two folders deep, as is a car with a slash in its name."""
         return benchmark.find(folder.parent.name + folder.name) or benchmark.find(folder.name)
 
     for file in _images(files):
@@ -36,7 +36,7 @@ def in_class_folders(files: list[SourceFile], benchmark: Benchmark) -> Iterator[
 
 
 def listed_in_csv(files: list[SourceFile], benchmark: Benchmark) -> Iterator[SourceImage]:
-    """The benchmark decides each class's split, whichever list names it."""
+    """The images that CSV lists name. A class's split comes from the benchmark, whichever list names it."""
     images = defaultdict(list)
     for image in _images(files):
         images[image.path.name].append(image)
@@ -82,7 +82,7 @@ def annotated_cars(files: list[SourceFile], benchmark: Benchmark) -> Iterator[So
 
 
 def bird_boxes(files: list[SourceFile]) -> dict[str, Box]:
-    """CUB's left, top, width and height, by the stem of the image's name."""
+    """CUB's bounding boxes as left, top, width and height, by the stem of the image's name."""
     tables = {file.path.name: file for file in files if file.path.name in ("images.txt", "bounding_boxes.txt")}
     if len(tables) < 2:
         return {}
@@ -114,7 +114,7 @@ def _lines(file: SourceFile) -> list[list[str]]:
 
 
 def _is_bare_list(listing: SourceFile) -> bool:
-    """TIM's have no header, and only numbers for labels. They come with class folders."""
+    """Whether a list is like TIM's, which have no header, have numbers as labels, and come with class folders."""
     with listing.path.open("rb") as file:
         return file.readline(1000).rpartition(b",")[2].strip().isdigit()
 

@@ -1,6 +1,6 @@
-"""Reading pickles of arrays and plain containers, without calling anything that they name.
+"""Source layouts in which one file holds many images: pickles, npz, HDF5 and Parquet.
 
-Layouts in which one file holds many images: pickles, npz, HDF5 and Parquet.
+Pickles are read by a restricted unpickler, which builds only arrays and plain containers and runs no other code.
 """
 
 import json
@@ -18,7 +18,7 @@ from fewsight.data.benchmarks import Benchmark
 from fewsight.data.preparing.sources import SourceFile, SourceImage, reading
 
 _SPLIT = "(train|val|validation|test)"
-_DEEPEST_GROUP = 2
+_MAX_GROUP_DEPTH = 2
 
 
 def in_packed_files(files: list[SourceFile], benchmark: Benchmark, bgr: bool) -> Iterator[SourceImage]:
@@ -93,7 +93,7 @@ def _hdf5(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
     import h5py
 
     def arrays(group: Any, depth: int) -> Iterator[Any]:
-        """CIFAR-100's lie under their superclass, and Omniglot's under their archive and alphabet."""
+        """All arrays in a group. CIFAR-100's are nested by superclass, and Omniglot's by archive and alphabet."""
         for key in group:
             # HDF5 can point at other files on this machine, whose bytes would end up in the images.
             node = group[key] if isinstance(group.get(key, getlink=True), h5py.HardLink) else None
@@ -101,7 +101,7 @@ def _hdf5(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
                 raise FewsightError(f"{file.name}: {key!r} refers to another file, which is not followed.")
             if isinstance(node, h5py.Dataset):
                 yield node
-            elif depth < _DEEPEST_GROUP:
+            elif depth < _MAX_GROUP_DEPTH:
                 yield from arrays(node, depth + 1)
 
     def labelled(found: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -116,7 +116,7 @@ def _hdf5(file: SourceFile, benchmark: Benchmark) -> Iterator[SourceImage]:
         split = re.match(_SPLIT, file.path.name)
         standard = any(benchmark.find(array.name.rpartition("/")[2]) for array in found)
         if benchmark.name == "tiered-imagenet" and split and not standard:
-            yield from _in_words(file, labelled(found), split[1])
+            yield from _english_named(file, labelled(found), split[1])
         else:
             yield from _named(file, labelled(found), benchmark)
 
@@ -151,15 +151,15 @@ def _numbered(
         yield _item(file, row, f"{benchmark.name}-{split}-{int(number):03}", image)._replace(split=split)
 
 
-def _in_words(file: SourceFile, pairs: Iterable[tuple[str, Any]], split: str) -> Iterator[SourceImage]:
-    """For classes that have English names, where the standard has WordNet's numbers."""
+def _english_named(file: SourceFile, pairs: Iterable[tuple[str, Any]], split: str) -> Iterator[SourceImage]:
+    """Images whose classes have English names, where the standard has WordNet IDs."""
     log.warning(f"{file.name}: its classes have English names, so they cannot be checked against the standard ones.")
     for row, (name, image) in enumerate(pairs):
         yield _item(file, row, re.sub(r"\W+", "_", name), image)._replace(split=split)
 
 
 def _item(file: SourceFile, row: int, label: str, image: Any) -> SourceImage:
-    """A flat array is an encoded file."""
+    """One image of a file. A one-dimensional array holds the bytes of an encoded image."""
     if not isinstance(image, bytes):
         image = np.asarray(image)
         image = image.tobytes() if image.squeeze().ndim == 1 else image
@@ -167,7 +167,7 @@ def _item(file: SourceFile, row: int, label: str, image: Any) -> SourceImage:
 
 
 def _read_pickle(file: SourceFile) -> Any:
-    """From Python 2 or 3."""
+    """Read a pickle from Python 2 or 3."""
     with file.path.open("rb") as opened:
         unpickler = _Unpickler(opened, encoding="latin1")
         unpickler.name = file.name
@@ -182,8 +182,8 @@ def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-class _Type:
-    """Stands in for a dtype. NumPy's own would let a pickle declare its bytes to be pointers to objects."""
+class _SafeDtype:
+    """A stand-in for a dtype. NumPy's own would let a pickle declare its bytes to be pointers to objects."""
 
     def __init__(self, code: str, *_: object) -> None:
         if not re.fullmatch(r"[biufSU]\d+", code):
@@ -194,7 +194,7 @@ class _Type:
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
-class _Array(np.ndarray):
+class _SafeArray(np.ndarray):
     def __setstate__(self, state: Any) -> None:
         *_, shape, kind, fortran, content = state
         super().__setstate__((1, shape, kind.dtype, fortran, content))
@@ -204,13 +204,13 @@ def _as_bytes(content: str | bytes = b"", _encoding: str = "latin1") -> bytes:
     return content.encode("latin1") if isinstance(content, str) else content
 
 
-_ADMITTED: dict[tuple[str, str], Any] = {
+_ALLOWED_GLOBALS: dict[tuple[str, str], Any] = {
     ("numpy", "ndarray"): None,  # only ever an argument of _reconstruct
-    ("numpy", "dtype"): lambda *arguments: _Type(*arguments),
-    ("numpy.core.multiarray", "_reconstruct"): lambda *_: _Array((0,), np.int8),
+    ("numpy", "dtype"): lambda *arguments: _SafeDtype(*arguments),
+    ("numpy.core.multiarray", "_reconstruct"): lambda *_: _SafeArray((0,), np.int8),
     ("numpy.core.multiarray", "scalar"): lambda kind, content: np.frombuffer(_as_bytes(content), kind.dtype).item(),
     ("numpy.core.numeric", "_frombuffer"): lambda content, kind, shape, order: (
-        np.frombuffer(content, kind.dtype).reshape(shape, order=order).view(_Array)
+        np.frombuffer(content, kind.dtype).reshape(shape, order=order).view(_SafeArray)
     ),
     ("_codecs", "encode"): _as_bytes,
     ("builtins", "bytes"): _as_bytes,
@@ -224,9 +224,9 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         key = (module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins"), name)
-        if key not in _ADMITTED:
+        if key not in _ALLOWED_GLOBALS:
             raise FewsightError(
                 f"{self.name}: the pickle asks for {f'{module}.{name}'!r}. Only arrays and plain containers are read, "
                 "so nothing in it was run."
             )
-        return _ADMITTED[key]
+        return _ALLOWED_GLOBALS[key]

@@ -1,9 +1,4 @@
-"""One image of a source.
-
-Fetching a benchmark's official files.
-
-All the files that a user gave, with archives unpacked into a scratch folder.
-"""
+"""Getting a benchmark's source files: downloading them, and unpacking their archives into a scratch folder."""
 
 import hashlib
 import math
@@ -25,23 +20,23 @@ from fewsight.data.archives import ARCHIVE_ERRORS, ARCHIVE_NAME, members_of, unp
 from fewsight.data.benchmarks import Benchmark
 from fewsight.data.folders import list_files
 
-_PIECE_BYTES = 10**6
+_CHUNK_BYTES = 10**6
 _TIMEOUT_SECONDS = 30
 _MAX_BYTES = 2 * 10**9  # the largest, CUB, has 1.2 GB
-_DEEPEST = 3  # archives within archives
+_MAX_ARCHIVE_DEPTH = 3  # archives within archives
 
 
 class SourceFile(NamedTuple):
-    """``name`` is how the user knows it, such as "cub.tgz/images/a.jpg"."""
+    """A source file. ``name`` identifies it in messages, such as "cub.tgz/images/a.jpg"."""
 
     path: Path
     name: str
 
 
 class SourceImage(NamedTuple):
-    """``content`` is a file, a file's bytes, or RGB pixels. ``origin`` is for messages.
+    """One image of a benchmark. ``content`` is a file, a file's bytes, or RGB pixels. ``origin`` is for messages.
 
-    ``label`` is the standard name of the class. A source with other names for its classes gives their ``split`` too.
+    ``label`` is the standard name of the class. A source with other names for its classes also gives their ``split``.
     """
 
     label: str
@@ -52,7 +47,7 @@ class SourceImage(NamedTuple):
 
 
 def download(benchmark: Benchmark, mirror: str | None) -> list[Path]:
-    """The files, checked, in the cache. ``mirror`` is the address of a folder with files of the same names."""
+    """Download the official files to the cache, and verify them. ``mirror`` is the URL of a folder with copies."""
     if not benchmark.downloads:
         raise FewsightError(
             f"{benchmark.name} has no official download. Get {benchmark.expected}, and give the file or its folder: "
@@ -61,33 +56,34 @@ def download(benchmark: Benchmark, mirror: str | None) -> list[Path]:
     if mirror is not None and not mirror.startswith(("http://", "https://")):
         raise UsageError(f"--mirror {mirror}: expected an http or https address. Give local files as SOURCE.")
     files = []
-    for address, checksum in benchmark.downloads.items():
-        name = address.rpartition("/")[2]
+    for url, checksum in benchmark.downloads.items():
+        name = url.rpartition("/")[2]
         files.append(cache_folder() / "downloads" / checksum / name)
         if not files[-1].is_file() or _md5(files[-1]) != checksum:
-            _fetch(f"{mirror.rstrip('/')}/{name}" if mirror else address, checksum, files[-1])
+            _fetch(f"{mirror.rstrip('/')}/{name}" if mirror else url, checksum, files[-1])
     return files
 
 
 def gather(sources: list[Path], benchmark: Benchmark, scratch: Path) -> list[SourceFile]:
+    """All files in the ``sources``, with archives replaced by their content, which is unpacked into ``scratch``."""
     files = []
     for source in sources:
         if not source.exists():
             raise FewsightError(f"{source}: there is no such file or folder.")
         for path in list_files(source) if source.is_dir() else [source]:
-            files += _opened(SourceFile(path, str(path)), benchmark, scratch, 0)
+            files += _expand_archives(SourceFile(path, str(path)), benchmark, scratch, 0)
     return files
 
 
 def is_web_page(path: Path) -> bool:
-    """File hosts often answer with a page that asks for a click, and it is saved under the file's name."""
+    """Whether a file is HTML. File hosts often send a confirmation page, which is saved under the file's name."""
     with path.open("rb") as file:
         return bool(re.search(rb"<(!doctype html|html)", file.read(512), re.I))
 
 
 @contextmanager
 def reading(file: SourceFile, kind: str, errors: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
-    """By default any error is the file's: the libraries that read these formats raise all kinds."""
+    """Report ``errors`` as damage to the file. The default is any error, since format libraries raise all kinds."""
     try:
         yield
     except (FewsightError, MemoryError):
@@ -97,24 +93,26 @@ def reading(file: SourceFile, kind: str, errors: tuple[type[Exception], ...] = (
         raise FewsightError(f"{file.name}: expected {kind}, but this is {cause}. Get the file again.") from None
 
 
-def _fetch(address: str, checksum: str, file: Path) -> None:
+def _fetch(url: str, checksum: str, file: Path) -> None:
+    # Not pooch: it has no size limit, reports a web page as a bad checksum, and decompresses (so then rejects) a
+    # .tar.gz file that is served with "Content-Encoding: gzip".
     advice = f"Try again, or get {file.name} in another way and give it as SOURCE."
-    log.info(f"Downloading {address} to {file.parent}.")
+    log.info(f"Downloading {url} to {file.parent}.")
     with replacing(file) as partial, partial.open("wb") as out:
         try:
-            with urlopen(address, timeout=_TIMEOUT_SECONDS) as response:
+            with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
                 size = response.length or 0
-                with track("Downloading, in MB", math.ceil(size / _PIECE_BYTES)) as advance:
-                    while out.tell() <= _MAX_BYTES and out.write(response.read(_PIECE_BYTES)):
+                with track("Downloading, in MB", math.ceil(size / _CHUNK_BYTES)) as advance:
+                    while out.tell() <= _MAX_BYTES and out.write(response.read(_CHUNK_BYTES)):
                         advance(1)
         except (OSError, HTTPException, ValueError) as error:
-            raise FewsightError(f"{address}: the download failed: {error}. {advice}") from None
+            raise FewsightError(f"{url}: the download failed: {error}. {advice}") from None
         out.flush()
         if out.tell() < size:
-            raise FewsightError(f"{address}: the download was cut off at {out.tell():,} of {size:,} bytes. {advice}")
+            raise FewsightError(f"{url}: the download was cut off at {out.tell():,} of {size:,} bytes. {advice}")
         if (found := _md5(partial)) != checksum:
             got = "a web page" if response.headers.get_content_type() == "text/html" else f"a file with MD5 {found}"
-            raise FewsightError(f"{address}: expected {file.name} with MD5 {checksum}, but got {got}. {advice}")
+            raise FewsightError(f"{url}: expected {file.name} with MD5 {checksum}, but got {got}. {advice}")
 
 
 def _md5(file: Path) -> str:
@@ -122,15 +120,15 @@ def _md5(file: Path) -> str:
         return hashlib.file_digest(opened, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
-def _opened(file: SourceFile, benchmark: Benchmark, scratch: Path, depth: int) -> list[SourceFile]:
+def _expand_archives(file: SourceFile, benchmark: Benchmark, scratch: Path, depth: int) -> list[SourceFile]:
     archive = ARCHIVE_NAME.fullmatch(file.path.name)
-    if archive is None or depth == _DEEPEST:
+    if archive is None or depth == _MAX_ARCHIVE_DEPTH:
         return [file]
     if _is_unwanted(archive[1], benchmark):
         return []
     if not depth:
         log.info(f"Unpacking {file.name}.")
-    # Under its own name, which for ImageNet's inner archives is the class.
+    # Keep the archive's name, which for ImageNet's inner archives is the class.
     folder = Path(mkdtemp(prefix="unpacked-", dir=scratch)) / archive[1]
     folder.mkdir()
     kind = "zip" if archive[2].lower() == "zip" else "tar"
@@ -140,8 +138,9 @@ def _opened(file: SourceFile, benchmark: Benchmark, scratch: Path, depth: int) -
     inner = [SourceFile(path, f"{file.name}/{path.relative_to(folder).as_posix()}") for path in list_files(folder)]
     if depth:
         file.path.unlink()
-    return [found for each in inner for found in _opened(each, benchmark, scratch, depth + 1)]
+    return [found for each in inner for found in _expand_archives(each, benchmark, scratch, depth + 1)]
 
 
 def _is_unwanted(stem: str, benchmark: Benchmark) -> bool:
+    """Whether this is the name of an ImageNet class that the benchmark does not use."""
     return bool(re.fullmatch(r"n\d{8}", stem)) and benchmark.find(stem) is None
