@@ -27,7 +27,7 @@ def tail(pool=True, slope=0.0):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
-    ("shape", "pool", "leak"),
+    ("shape", "pool", "slope"),
     [((5, 64, 8, 8), True, 0), ((3, 48, 7, 5), True, 0.2), ((2, 33, 2, 3), True, 1), ((4, 80, 3, 3), False, 0.1)],
 )
 @pytest.mark.parametrize("ties", [False, True])
@@ -95,7 +95,7 @@ def test_winograd_equals_the_direct_convolution(shape, out_channels):
 
 
 @pytest.mark.parametrize(
-    ("shape", "out_channels", "leak"), [((6, 3, 12, 12), 64, 0), ((3, 3, 7, 9), 40, 0.2), ((2, 3, 2, 2), 32, 1)]
+    ("shape", "out_channels", "slope"), [((6, 3, 12, 12), 64, 0), ((3, 3, 7, 9), 40, 0.2), ((2, 3, 2, 2), 32, 1)]
 )
 @pytest.mark.parametrize("blank", [False, True])
 def test_the_first_block_equals_torchs_layers_to_second_order(shape, out_channels, slope, blank):

@@ -23,7 +23,7 @@ needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton comes 
 
 AGREES = """
 import torch
-from fewsight.ops.neighbours import chunked_search, with_gradient
+from fewsight.methods.ops.neighbours import chunked_search, with_gradient
 from fewsight.accel.neighbours_triton import triton_search
 
 torch.manual_seed(0)
