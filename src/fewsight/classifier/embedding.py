@@ -3,11 +3,10 @@
 Shapes are written with n or B photos, V framings and T turns. F is the shape of one embedding.
 """
 
-from collections.abc import Callable
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
