@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pickle
+import shutil
 import tarfile
 import threading
 import zipfile
@@ -22,10 +23,11 @@ from scipy.io import savemat
 
 import fewsight
 from fewsight import FewsightError
-from fewsight.data.benchmarks import benchmark_named, benchmarks
+from fewsight.data.benchmarks import benchmark_named, benchmarks, prepared_dataset
 from fewsight.data.preparing import prepare as writing
 from tests.helpers.commands import command
 from tests.helpers.images import pattern
+from tests.helpers.stored import FORMATS
 
 SPLITS = ("train", "val", "test")
 PAGE = b"<!DOCTYPE html><html><title>Virus scan warning</title></html>"
@@ -342,6 +344,88 @@ def test_counts_are_checked_and_results_carry_the_label(each, mark, tmp_path, mo
     assert (mark or "complete") in command(capsys, "prepare", "cifar-fs", source, "--out", tmp_path / "out").out
     result = fewsight.evaluate(run, tmp_path / "out", ways=2, queries=2, episodes=2)
     assert (result.benchmark, result.marks[1:]) == ("cifar-fs", [mark] * bool(mark))
+
+
+def jpeg(pixels):
+    return written(lambda file: Image.fromarray(pixels).save(file, "JPEG"))
+
+
+def whole_standard(monkeypatch, **changes):
+    """CIFAR-FS as if ``sample`` were all of it."""
+    classes = {split: names[-2:] for split, names in benchmark_named("cifar-fs").classes.items()}
+    change_standard(monkeypatch, classes=classes, images=18, images_per_class=3, **changes)
+
+
+def test_the_digest_follows_the_images_and_their_classes_alone(tmp_path):
+    def digest(name, files):
+        return fewsight.prepare("cifar-fs", lay_out(tmp_path / name, files), out=tmp_path / f"{name}-out").digest
+
+    rows = sample("cifar-fs")
+    first = digest("folders", folders(rows))
+    assert first == digest("renamed", folders(rows[::-1], "")) == digest("arrays", cifar(rows))
+    swapped = [(*rows[3][:2], rows[0][2]), *rows[1:3], (*rows[0][:2], rows[3][2]), *rows[4:]]
+    mirrored = [(*rows[0][:2], rows[0][2][:, ::-1]), *rows[1:]]
+    assert len({first, digest("swapped", folders(swapped)), digest("mirrored", folders(mirrored))}) == 3
+
+
+@pytest.mark.parametrize(
+    ("encode", "size", "difference"),
+    [
+        (png, 32, None),
+        (lambda pixels: jpeg(pixels.repeat(4, 0).repeat(3, 1)), 96, None),
+        (lambda pixels: png(pixels[::2, ::2]), 16, "smaller than the standard's"),
+        (jpeg, 32, "saved as JPEG at 32 px"),
+    ],
+)
+def test_a_shrunk_copy_is_not_called_complete(encode, size, difference, tmp_path, monkeypatch, capsys):
+    whole_standard(monkeypatch)
+    files = {f"{name}/{n}.jpg": encode(pixels) for n, (_, name, pixels) in enumerate(sample("cifar-fs"))}
+    printed = command(capsys, "prepare", "cifar-fs", lay_out(tmp_path / "in", files), "--out", tmp_path / "out").out
+    made = prepared_dataset(tmp_path / "out")
+    assert f"images of {size} px, digest {made.digest}" in printed and not made.known_copy
+    assert made.mark == (difference and f"{size} px copy") and (difference or "complete") in printed
+    assert ("complete" in printed) == (difference is None)
+
+
+def test_every_result_on_a_known_copy_says_how_it_differs(tmp_path, monkeypatch, capsys, run):
+    source, out, page = lay_out(tmp_path / "in", folders(sample("cifar-fs"))), tmp_path / "out", tmp_path / "a.html"
+    digest = fewsight.prepare("cifar-fs", source, out=tmp_path / "first").digest
+    whole_standard(monkeypatch, known_copies={digest: "its images are cropped"})
+    assert fewsight.prepare("cifar-fs", source, out=out).known_copy
+    copy = {"benchmark": "cifar-fs", "image_size": 32, "digest": digest, "differences": ["its images are cropped"]}
+    options = ("--data", out, "--ways", 2, "--queries", 1, "--episodes", 2)
+    texts = [
+        command(capsys, "evaluate", run, *options, "--report", page).out,
+        page.read_text("utf-8"),
+        command(capsys, "evaluate", run, *options, "--shots", "1,2").out,
+        command(capsys, "compare", run, f"{run}::protonet", *options, "--format", "latex").out,
+        command(capsys, "compare", run, f"{run}::protonet", *options, "--format", "csv").err,
+    ]
+    for text in texts:
+        assert all(fact in " ".join(text.split()) for fact in ("images of 32 px", digest, "its images are cropped"))
+    for words in (("evaluate", run), ("compare", run, f"{run}::protonet")):
+        assert json.loads(command(capsys, *words, *options, "--json").out)["data_copy"] == copy
+
+
+def test_a_result_says_that_its_images_were_upscaled(tmp_path, run):
+    for side, upscaled in ((16, False), (8, True)):  # the run's input has 16 px
+        rows = [(split, name, pixels[:side, :side]) for split, name, pixels in sample("cifar-fs")]
+        fewsight.prepare("cifar-fs", lay_out(tmp_path / f"in{side}", folders(rows)), out=tmp_path / str(side))
+        result = fewsight.evaluate(run, tmp_path / str(side), ways=2, queries=2, episodes=2)
+        assert ("upscaled images" in result.marks) == upscaled
+
+
+def test_preparing_an_old_folder_again_adds_its_size_and_digest(tmp_path):
+    rows, out = sample("cifar-fs"), tmp_path / "out"
+    made = fewsight.prepare("cifar-fs", lay_out(tmp_path / "in", folders(rows)), out=out)
+    shutil.copy(FORMATS / "v1/dataset.json", out)
+    stamps = {file: file.stat().st_mtime_ns for file in out.glob("*/*/*")}
+    mirrored = lay_out(tmp_path / "other", folders([(split, name, pixels[:, ::-1]) for split, name, pixels in rows]))
+    with pytest.raises(FewsightError, match="another version"):  # with the same counts
+        fewsight.prepare("cifar-fs", mirrored, out=out)
+    assert "no recorded image size or digest" in prepared_dataset(out).description
+    assert fewsight.prepare("cifar-fs", out, out=out) == made == prepared_dataset(out)
+    assert stamps == {file: file.stat().st_mtime_ns for file in out.glob("*/*/*")}
 
 
 class Runs:

@@ -16,3 +16,4 @@ def test_stored_episodes_replay(file, backbone, data):
 def test_a_stored_data_set_opens(file):
     dataset = prepared_dataset(file.parent)
     assert (dataset.benchmark, dataset.mark, dataset.images["val"]) == ("cifar-fs", "partial data", 6)
+    assert dataset.image_size == {"v1": None, "v3": 32}[file.parent.name]

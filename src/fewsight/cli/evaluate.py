@@ -142,7 +142,7 @@ def compare(
         (result,) = run(data[0])
         if ranks.rank():
             return
-        _show(result, result.as_dict() if as_json else None, result.cautions, form)
+        _show(result, result.as_dict() if as_json else None, result.table().notes, form)
         if out is not None:
             result.save(out)
         return

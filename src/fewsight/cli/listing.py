@@ -84,10 +84,8 @@ def _recipes() -> list[Row]:
 def _datasets() -> list[Row]:
     from fewsight.data.benchmarks import benchmarks
 
-    return [
-        each.model_dump(include={"name", "description", "credit", "classes", "images", "expected", "downloads"})
-        for each in benchmarks().values()
-    ]
+    shown = {"name", "description", "credit", "classes", "images", "expected", "downloads", "known_copies"}
+    return [each.model_dump(include=shown) for each in benchmarks().values()]
 
 
 def _models() -> list[Row]:

@@ -16,24 +16,24 @@ def prepare(
         Path | None, Argument(help="An archive, a file or a folder. Without it, the official download.")
     ] = None,
     crop: Annotated[bool | None, Option(help="CUB: crop to the birds. By default, as the split's authors do.")] = None,
-    rotations: Annotated[bool | None, Option(help="Omniglot: make each quarter turn a class, as is usual.")] = None,
+    rotations: Annotated[bool | None, Option(help="Omniglot: make each rotation a class, as is usual.")] = None,
     bgr: Annotated[bool, Option("--bgr", help="The source's .npz arrays are blue, green, red.")] = False,
     mirror: Annotated[str | None, Option(metavar="URL", help="Download the official files from this folder.")] = None,
 ) -> None:
-    """Lay out a standard benchmark, and check it against the standard's counts."""
+    """Lay out a standard benchmark, and check its counts and images against the standard."""
     from fewsight.data.preparing.prepare import prepare
 
     made = prepare(benchmark, source, out=out, crop=crop, rotations=rotations, bgr=bgr, mirror=mirror)
-    details = [made.benchmark, made.mark or "complete"]
+    details = [made.benchmark, made.mark or "complete", f"images of {made.image_size} px", f"digest {made.digest}"]
     if made.cropped:
         details.append("cropped")
     if made.rotations:
-        details.append("each class also in three turns")
+        details.append("each class also in three rotations")
     print(f"{out}: {', '.join(details)}.")
     for split, classes in made.classes.items():
         print(f"  {split}: {classes:,} classes, {made.images[split]:,} images")
     if made.differences:
-        print(f"Results on it are not comparable with published ones: {'; '.join(made.differences)}.")
+        print(f"It differs from the standard, and every result on it will say so: {'; '.join(made.differences)}.")
     print(made.credit)
 
 

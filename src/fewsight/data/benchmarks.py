@@ -1,22 +1,27 @@
-"""The standard benchmarks. Each has a file in standards/, with its class split and its counts.
+"""The standard benchmarks, and the record that ``prepare`` leaves in a prepared folder.
 
-The note that ``prepare`` leaves beside its splits.
+Each benchmark has a file in standards/, with its class split, its counts and its known public copies.
 """
 
 import re
 import tomllib
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from fewsight.core.errors import UsageError, suggest
 from fewsight.core.formats import FileFormat
 from fewsight.core.settings import Settings
 
+DATASET_FILE = "dataset.json"
 _STANDARDS = Path(__file__).parent / "standards"
 
 
 class Benchmark(Settings):
-    """``expected`` names the forms that ``prepare`` reads. ``cropped`` is None where there are no boxes to crop to."""
+    """A standard benchmark: its class split, its counts, and the forms in which it is distributed.
+
+    ``expected`` names the forms that ``prepare`` reads. ``cropped`` is None where there are no boxes to crop to.
+    """
 
     name: str
     description: str
@@ -24,8 +29,12 @@ class Benchmark(Settings):
     expected: str
     classes: dict[str, list[str]]
     images: int
+    min_image_size: int
+    """No standard form has a smaller median shorter side, in pixels, and none is JPEG at just this size."""
+    known_copies: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """How each known public copy differs from the original, by its digest."""
     images_per_class: int | None = None
-    images_per_split: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
+    images_per_split: dict[str, int] = {}  # noqa: RUF012
     downloads: dict[str, str] = {}  # noqa: RUF012
     numbered: tuple[str, ...] = ()
     pickle_prefix: str | None = None
@@ -86,36 +95,62 @@ def _plain(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
 
-DATASET_FILE = "dataset.json"
+class DataCopy(Settings):
+    """Which copy of a benchmark a result was measured on.
+
+    ``image_size`` is the median of the images' shorter sides, in pixels. ``digest`` covers every image and its class,
+    but not the files' names or order. Both are None for a folder that was prepared before they were recorded.
+    """
+
+    benchmark: str
+    image_size: int | None
+    digest: str | None
+    differences: list[str]
+    """From the standard, in the counts or in the images."""
+
+    @property
+    def description(self) -> str:
+        """One or two sentences, to stand beside a result."""
+        if self.digest:
+            text = f"This copy of {self.benchmark} has images of {self.image_size} px and the digest {self.digest}."
+        else:
+            text = f"This copy of {self.benchmark} has no recorded image size or digest: `fewsight prepare` adds them."
+        return f"{text} It differs from the standard: {'; '.join(self.differences)}." if self.differences else text
 
 
-class PreparedDataset(Settings):
+class PreparedDataset(DataCopy):
     """A prepared benchmark. ``classes`` and ``images`` are counts by split, before any rotation.
 
     ``cropped`` is None if the source had no boxes, and its images were taken as they were.
     """
 
-    benchmark: str
     credit: str
     classes: dict[str, int]
     images: dict[str, int]
     cropped: bool | None
     rotations: bool
     partial: bool
-    differences: list[str]
-    """From the standard counts."""
+    known_copy: bool
+    """It is one of the benchmark's known public copies."""
+    mark: str | None
+    """The label of every result on it, if it has ``differences``: "partial data" or "64 px copy", for example."""
 
     @property
-    def mark(self) -> str | None:
-        """What must be said of a result on these images."""
-        return "partial data" if self.partial else "non-standard data" if self.differences else None
+    def data_copy(self) -> DataCopy:
+        return DataCopy(**self.model_dump(include=set(DataCopy.model_fields)))
 
 
-DATASET_FORMAT = FileFormat("dataset", 1, PreparedDataset)
+def dataset_1_to_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 recorded only the counts."""
+    mark = "partial data" if content.get("partial") else "non-standard data" if content.get("differences") else None
+    return content | {"image_size": None, "digest": None, "known_copy": False, "mark": mark}
+
+
+DATASET_FORMAT = FileFormat("dataset", 2, PreparedDataset, migrations={1: dataset_1_to_2})
 
 
 def prepared_dataset(root: Path) -> PreparedDataset | None:
-    """None for a folder that ``prepare`` did not make. Other tools also write files of this name."""
+    """The record of a prepared folder, or None for any other. Other tools also write files of this name."""
     file = root / DATASET_FILE
     if not file.is_file():
         return None

@@ -38,7 +38,7 @@ def _finding(difference: Difference) -> str:
     return "better" if difference.difference > 0 else "worse"
 
 
-_PROTOCOL = ("protocol", "ways", "shots", "queries", "episodes", "seed", "imbalance", "split", "benchmark")
+_PROTOCOL = ("protocol", "ways", "shots", "queries", "episodes", "seed", "imbalance", "split", "benchmark", "data_copy")
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,8 @@ class Comparison:
     def as_dict(self) -> dict[str, Any]:
         """What `fewsight compare --json` prints."""
         figures = ("name", "accuracy", "ci95", "seeds", "seed_deviation", "marks")
-        return {key: getattr(self.entries[0].runs[0], key) for key in _PROTOCOL} | {
+        first = self.entries[0].runs[0].as_dict()
+        return {key: first[key] for key in _PROTOCOL} | {
             "correction": "bonferroni",
             "entries": [
                 {key: getattr(entry, key) for key in figures} | {"runs": [run.as_dict() for run in entry.runs]}
@@ -156,7 +157,8 @@ class Comparison:
             details[entry.name,] = {"Method": entry.runs[0].method}
             if len(by_seed) > 1:
                 details[entry.name,]["Each seed"] = ", ".join(f"{accuracy:.2f}" for accuracy in by_seed)
-        return Table(("Model",), rows, [first.sampling], self.cautions, details)
+        notes = [first.data_copy.description] if first.data_copy else []
+        return Table(("Model",), rows, [first.sampling], notes + self.cautions, details)
 
 
 def check_folder(folder: Path) -> Path:

@@ -13,7 +13,6 @@ from fewsight.core import ranks
 from fewsight.core.device import Runtime
 from fewsight.core.errors import UsageError
 from fewsight.core.progress import log
-from fewsight.data.benchmarks import prepared_dataset
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import ClassFiles
 from fewsight.data.labelled import LabelledData
@@ -23,7 +22,7 @@ from fewsight.data.splits import knows_classes
 from fewsight.evaluation.feature_cache import with_cached_features
 from fewsight.evaluation.plan import EvaluationPlan
 from fewsight.evaluation.predictors import HeadPredictor, Predictor, Profile, live_backbone, live_model
-from fewsight.evaluation.result import Evaluation, summarise, worst_episodes
+from fewsight.evaluation.result import Evaluation, benchmark_fields, summarise, worst_episodes
 from fewsight.methods import HEADS
 from fewsight.models.card import ModelCard
 from fewsight.models.loading import LoadedBackbone, load_backbone
@@ -75,7 +74,7 @@ class EvaluatedModel:
         rule = ranks.on_every_rank(lambda: classes.pixel_rule(card.run.pixel_rule if card else NEW_RULE))
         images = ranks.on_every_rank(lambda: decode_classes(classes, predictor.preprocessing, rule))
         ranks.require_agreement([images.fingerprint, [test.protocol for test in plan.tests]], "images and episodes")
-        dataset, trained_here = prepared_dataset(source.folder), card if card and card.run.made_by == "train" else None
+        trained_here = card if card and card.run.made_by == "train" else None
         with reusing_memory(), sharing_cores():
             answers = predictor.predict(images, [test.episodes for test in plan.tests], runtime)
         facts = {
@@ -95,8 +94,7 @@ class EvaluatedModel:
             "precision": predictor.encoders[0].runtime.precision,
             "seen_classes": self.seen(classes),
             "cross_domain": self._cross_domain(source, classes),
-            "benchmark": dataset and dataset.benchmark,
-            "data_mark": dataset and dataset.mark,
+            **benchmark_fields(source.folder, predictor.preprocessing.image_size),
             "profile": Profile.of(predictor, card, rule),
         }
         results = []

@@ -17,6 +17,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from fewsight.core.files import short_digest
+from fewsight.data.benchmarks import DataCopy, prepared_dataset
 from fewsight.data.decoded import ClassSet
 from fewsight.data.episodes import EMPTY, Episodes, ProtocolName, looked_up
 from fewsight.evaluation.predictors import Profile
@@ -146,7 +147,10 @@ class Evaluation:
         training_steps: The steps of the model's run and of all the runs that it started from.
         training_seconds: The time that those steps took.
         benchmark: The benchmark's name, if ``prepare`` made the data.
-        data_mark: ``"partial data"`` or ``"non-standard data"``, if that data is not the whole benchmark.
+        data_mark: ``"partial data"``, ``"non-standard data"`` or a label such as ``"64 px copy"``, if that data differs
+            from the standard benchmark.
+        data_copy: That data's ``image_size``, its ``digest`` and its ``differences`` from the standard.
+        upscaled: That data's images are smaller than the model's input.
         episodes_digest: A digest of the classes and of the images that each episode drew from them.
         images_digest: A digest of the image files' content, whatever their preprocessing.
         confusions: The 100 commonest mistakes, each with its ``label``, ``taken_for``, ``count`` and ``met``.
@@ -188,6 +192,8 @@ class Evaluation:
     training_seconds: float | None = None
     benchmark: str | None = None
     data_mark: str | None = None
+    data_copy: DataCopy | None = None
+    upscaled: bool = False
     episodes_digest: str | None = field(default=None, repr=False)
     images_digest: str | None = field(default=None, repr=False)
     confusions: list[Confusion] = field(repr=False)
@@ -198,7 +204,8 @@ class Evaluation:
     def as_dict(self) -> dict[str, Any]:
         """What ``evaluate --json`` prints."""
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in _NOT_IN_JSON}
-        return values | {"confusions": list(map(asdict, self.confusions))}
+        data_copy = self.data_copy and self.data_copy.model_dump()
+        return values | {"data_copy": data_copy, "confusions": list(map(asdict, self.confusions))}
 
     @property
     def marks(self) -> list[str]:
@@ -212,6 +219,7 @@ class Evaluation:
             f"untrained {self.untrained}": self.untrained,
             "cross-domain": self.cross_domain,
             str(self.data_mark): self.data_mark,
+            "upscaled images": self.upscaled,
         }
         return [mark for mark, applies in marks.items() if applies]
 
@@ -235,7 +243,19 @@ class Evaluation:
         return f"{ways}, {self.episodes:,} episodes of the {self.split} classes, seed {self.seed}{unbalanced}"
 
     def __str__(self) -> str:
-        return f"{self.accuracy:.2f}% ± {self.ci95:.2f} (95% interval; {', '.join([self.setting, *self.marks])})"
+        text = f"{self.accuracy:.2f}% ± {self.ci95:.2f} (95% interval; {', '.join([self.setting, *self.marks])})"
+        return f"{text}. {self.data_copy.description}" if self.data_copy else text
+
+
+def benchmark_fields(folder: Path, input_size: int) -> dict[str, Any]:
+    """The fields of an ``Evaluation`` that describe a prepared benchmark, for a model with inputs of that size."""
+    dataset = prepared_dataset(folder)
+    return {
+        "benchmark": dataset and dataset.benchmark,
+        "data_mark": dataset and dataset.mark,
+        "data_copy": dataset and dataset.data_copy,
+        "upscaled": bool(dataset and dataset.image_size and dataset.image_size < input_size),
+    }
 
 
 def summarise(answers: Tensor, episodes: Episodes, protocol: Protocol, images: ClassSet, **facts: Any) -> Evaluation:

@@ -110,7 +110,7 @@ def decode_splits(
 def warn_of_flawed_data(source: LabelledData, splits: dict[str, ClassFiles], origins: list[Origin]) -> None:
     """Of a benchmark that is not whole, and of held-out classes that this run or an earlier one learns."""
     if (dataset := prepared_dataset(source.folder)) and dataset.mark:
-        log.warning(f"{source}: this is {dataset.mark} for {dataset.benchmark}: {'; '.join(dataset.differences)}.")
+        log.warning(f"{source} ({dataset.mark}): {dataset.description}")
     inherited = [name for origin in origins for name in origin.card.run.classes["train"]]
     for split in sorted(splits.keys() - {"train"}):
         if shared := classes_among(splits[split].files, splits["train"].files):

@@ -1,7 +1,4 @@
-"""The whole job. The result appears under its name only when it is complete.
-
-Writing a source's images into class folders, and holding their counts against the standard.
-"""
+"""Preparing a benchmark: writing a source's images into class folders, and checking them against the standard."""
 
 import hashlib
 import io
@@ -11,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -27,10 +26,25 @@ from fewsight.data.benchmarks import (
     benchmark_named,
     prepared_dataset,
 )
-from fewsight.data.images import read_image
+from fewsight.data.folders import is_image, list_files
+from fewsight.data.images import decode_image, read_image
 from fewsight.data.preparing.loose import Box, annotated_cars, bird_boxes, in_class_folders, listed_in_csv
 from fewsight.data.preparing.packed import in_packed_files
 from fewsight.data.preparing.sources import SourceFile, SourceImage, download, gather, is_web_page
+
+Counts = dict[str, Counter[str]]
+"""The number of images, by split and class."""
+
+_ROTATIONS = {90: Image.Transpose.ROTATE_90, 180: Image.Transpose.ROTATE_180, 270: Image.Transpose.ROTATE_270}
+_JPEG_START = b"\xff\xd8"
+
+
+class _ImageSummary(NamedTuple):
+    """``size`` is the median of the shorter sides. ``jpeg`` says that most of the files are JPEG."""
+
+    digest: str
+    size: int
+    jpeg: bool
 
 
 def prepare(
@@ -43,19 +57,21 @@ def prepare(
     bgr: bool = False,
     mirror: str | None = None,
 ) -> PreparedDataset:
-    """Lay a standard benchmark out as ``out/{train,val,test}/<class>/``, and check it against the standard's counts.
+    """Lay a standard benchmark out as ``out/{train,val,test}/<class>/``, and check it against the standard.
 
     Args:
         benchmark: A name from ``fewsight list datasets``, such as "cifar-fs".
         source: An archive, a file, or a folder of them. Without it, the official files are downloaded.
-        out: A new or empty folder. It gets its content only when all of it is ready.
+        out: A new or empty folder. It gets its content only when all of it is ready. In a folder that already has
+            these same images, only ``dataset.json`` is brought up to date.
         crop: For CUB, whether to crop to the birds' boxes. By default, as the split's authors do.
-        rotations: For Omniglot, whether each quarter turn is a class of its own. By default it is.
+        rotations: For Omniglot, whether each rotation by 90 degrees is a class of its own. By default it is.
         bgr: Whether the source's ``.npz`` arrays are in the order blue, green, red.
         mirror: The address of a folder from which to download the official files.
 
     Returns:
-        The counts of classes and images by split, the credit, and any ``differences`` from the standard.
+        The counts of classes and images by split, the ``image_size`` and ``digest`` of this copy, the credit, and any
+        ``differences`` from the standard.
 
     Raises:
         FewsightError: If the source is damaged or holds no images of the benchmark, or ``out`` holds something else.
@@ -86,42 +102,92 @@ def prepare(
             log.warning(
                 f"{sources[0]}: there are no boxes, so the images stay as they are. FEAT's copy is cropped already."
             )
-        counts = write_items(items, standard, scratch / "result", boxes if cropping else {}, rotations)
-        found, partial = differences(counts, standard)
-        dataset = PreparedDataset(
-            benchmark=standard.name,
-            credit=standard.credit,
-            classes={split: len(classes) for split, classes in counts.items()},
-            images={split: classes.total() for split, classes in counts.items()},
-            cropped=cropping if boxes else None,
-            rotations=rotations,
-            partial=partial,
-            differences=found,
-        )
+        result = scratch / "result"
+        counts = _write_images(items, standard, result, boxes if cropping else {}, rotations)
+        images = _summarise_images(result)
+        dataset = _record(standard, counts, images, cropping if boxes else None, rotations)
         if earlier is None:
-            DATASET_FORMAT.write_json(scratch / "result" / DATASET_FILE, dataset)
-            _move_into_place(scratch / "result", out.resolve())
-        elif earlier.model_dump(exclude={"credit"}) != dataset.model_dump(exclude={"credit"}):
+            DATASET_FORMAT.write_json(result / DATASET_FILE, dataset)
+            _move_into_place(result, out.resolve())
+        elif _summarise_images(out) != images:
             raise FewsightError(
                 f"{out}: this holds another version of {standard.name}. Delete it, or use a new folder."
             )
         else:
-            log.info(f"{out}: this was already prepared, with the same counts, and is left as it is.")
+            log.info(f"{out}: this was already prepared, with the same images, which are left as they are.")
+            if dataset != earlier:
+                DATASET_FORMAT.write_json(out / DATASET_FILE, dataset)
     return dataset
 
 
+def _record(
+    standard: Benchmark, counts: Counts, images: _ImageSummary, cropped: bool | None, rotations: bool
+) -> PreparedDataset:
+    differences, partial = _count_differences(counts, standard)
+    mark = "partial data" if partial else "non-standard data" if differences else None
+    if difference := _image_difference(images, standard):
+        differences, mark = [*differences, difference], mark or f"{images.size} px copy"
+    return PreparedDataset(
+        benchmark=standard.name,
+        image_size=images.size,
+        digest=images.digest,
+        differences=differences,
+        credit=standard.credit,
+        classes={split: len(classes) for split, classes in counts.items()},
+        images={split: classes.total() for split, classes in counts.items()},
+        cropped=cropped,
+        rotations=rotations,
+        partial=partial,
+        known_copy=images.digest in standard.known_copies,
+        mark=mark,
+    )
+
+
+def _summarise_images(folder: Path) -> _ImageSummary:
+    """The digest and the size of the images in a folder of splits.
+
+    A JPEG file is digested as it is, since decoders differ in its pixels. Any other is digested by its pixels, since
+    encoders differ in its bytes.
+    """
+    files, digests, sizes, jpegs = [file for file in list_files(folder) if is_image(file)], [], [], 0
+    with track("Digesting images", len(files)) as advance:
+        for file in files:
+            content = file.read_bytes()
+            if content.startswith(_JPEG_START):
+                size, jpegs = Image.open(io.BytesIO(content)).size, jpegs + 1
+            else:
+                image = decode_image(content, file).picture
+                size, content = image.size, image.tobytes()
+            split_and_class = file.parent.relative_to(folder).as_posix()
+            digests.append(hashlib.sha256(f"{split_and_class} {size}".encode() + content).digest())
+            sizes.append(min(size))
+            advance(1)
+    digest = hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
+    return _ImageSummary(digest, median_low(sizes or [0]), 2 * jpegs > len(files))
+
+
+def _image_difference(images: _ImageSummary, standard: Benchmark) -> str | None:
+    if images.digest in standard.known_copies:
+        return standard.known_copies[images.digest]
+    if images.size < standard.min_image_size:
+        return f"its images of {images.size} px are smaller than the standard's"
+    if images.size == standard.min_image_size and images.jpeg:
+        return f"its images were saved as JPEG at {images.size} px, which loses detail"
+    return None
+
+
 def _move_into_place(result: Path, out: Path) -> None:
-    """``out`` is missing or empty. An empty one is filled, as Windows cannot replace it and a shell may be in it."""
+    """Move the result to ``out``. An empty folder is filled, as Windows cannot replace it and a shell may be in it."""
     if not out.exists():
         result.rename(out)
         return
-    # The note goes last, so that a folder which has it is whole.
+    # The record goes last, so that a folder which has it is complete.
     for part in sorted(result.iterdir(), key=lambda part: part.name == DATASET_FILE):
         shutil.move(part, out / part.name)
 
 
 def _items(files: list[SourceFile], source: Path, benchmark: Benchmark, bgr: bool) -> Iterator[SourceImage]:
-    """From the first layout that the files have. Lists come before folders, since they choose among all of ImageNet."""
+    """The images of the first layout that the files have. Lists come first, since they select from all of ImageNet."""
     layouts = (
         listed_in_csv(files, benchmark),
         annotated_cars(files, benchmark),
@@ -160,16 +226,10 @@ def _workspace(out: Path) -> Iterator[Path]:
         shutil.rmtree(home, ignore_errors=True)
 
 
-Counts = dict[str, Counter[str]]
-"""The number of images, by split and class."""
-
-_TURNS = {90: Image.Transpose.ROTATE_90, 180: Image.Transpose.ROTATE_180, 270: Image.Transpose.ROTATE_270}
-
-
-def write_items(
+def _write_images(
     items: Iterable[SourceImage], benchmark: Benchmark, folder: Path, boxes: dict[str, Box], rotations: bool
 ) -> Counts:
-    """Every image is decoded once, as a check. A file is copied byte for byte unless it is cropped or turned."""
+    """Write each image, after decoding it as a check. It is copied byte for byte unless it is cropped or rotated."""
     counts: Counts = {split: Counter() for split in benchmark.classes}
     written: set[bytes] = set()
     with track("Writing images", benchmark.images) as advance:
@@ -190,18 +250,18 @@ def write_items(
             _write(home / name, content)
             if rotations:
                 plain = image.convert("L") if _is_grey(image) else image
-                for degrees, turn in _TURNS.items():
+                for degrees, rotation in _ROTATIONS.items():
                     _write(
                         home.with_name(f"{home.name}-{degrees:03}") / name.with_suffix(".png"),
-                        _png(plain.transpose(turn)),
+                        _png(plain.transpose(rotation)),
                     )
             counts[split][item.label] += 1
             advance(1)
     return counts
 
 
-def differences(counts: Counts, benchmark: Benchmark) -> tuple[list[str], bool]:
-    """How the counts differ from the standard's, and whether anything is lacking."""
+def _count_differences(counts: Counts, benchmark: Benchmark) -> tuple[list[str], bool]:
+    """How the counts differ from the standard's, and whether any class or image is missing."""
     found: list[tuple[str, int, int]] = []
     for split, classes in counts.items():
         found.append((f"{split} classes", len(classes), len(benchmark.classes[split])))
@@ -226,7 +286,7 @@ def _encoded(item: SourceImage) -> tuple[bytes, Path]:
 
 
 def _cropped(image: Image.Image, box: Box | None, item: SourceImage) -> Image.Image:
-    """A few of CUB's boxes reach past the edge."""
+    """The part of the image inside its box. A few of CUB's boxes reach past the edge."""
     left, top, width, height = np.nan_to_num(box or (0, 0, 0, 0))
     edges = np.rint([left, top, left + width, top + height]).clip(0, image.size * 2).astype(int).tolist()
     if edges[2] <= edges[0] or edges[3] <= edges[1]:
