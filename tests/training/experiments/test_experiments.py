@@ -10,18 +10,20 @@ from torch.nn import functional as F
 
 import fewsight
 from fewsight.core.recipe_files import read_recipe
+from fewsight.data.benchmarks import DATASET_FORMAT, prepared_dataset
 from fewsight.methods import HEADS
 from fewsight.models.network import FewShotModel, complete_recipe, head_part
 from fewsight.training.experiments import running
 from fewsight.training.experiments.definition import ExperimentOptions, Row, definitions, read_definition
-from fewsight.training.experiments.experiment import Experiment
+from fewsight.training.experiments.experiment import Experiment, architecture_of
 from fewsight.training.experiments.plan import TrainingData, estimated_seconds, row_recipe
 from fewsight.training.experiments.running import Resources
 from fewsight.training.experiments.views import read_boxes, regions
 from tests.helpers.commands import command, set_options
 from tests.helpers.heads import TRAINABLE
 from tests.helpers.images import pattern, write_classes
-from tests.helpers.runs import QUICK
+from tests.helpers.runs import QUICK, history
+from tests.helpers.stored import FORMATS
 
 TINY = QUICK | {"train.steps": 4, "train.validate_every": 0}
 
@@ -48,6 +50,50 @@ def test_every_row_makes_a_model_at_both_budgets(name, training_data):
             head_part(planned.resolved.head, planned.test_overrides)
             with torch.device("meta"):
                 FewShotModel.from_recipe(planned.resolved).require_ways(planned.resolved.train.ways)
+
+
+@pytest.mark.parametrize("name", [name for name, each in definitions().items() if each.architecture])
+def test_the_paper_budget_has_the_architecture_that_a_fair_test_needs(name, training_data):
+    definition = read_definition(name)
+    for claim in definition.claims:
+        rivals = [] if claim.kind == "ranking" else claim.over or [row.name for row in definition.rows]
+        for row in (row for row in definition.rows if row.name in (claim.row, *rivals)):
+            recipe = row_recipe(row, "paper", 1, training_data, {}).resolved
+            assert architecture_of(recipe, FewShotModel.sketch(recipe)) == definition.architecture
+
+
+def test_the_cars_experiment_trains_its_recipe_as_it_stands(training_data):
+    definition, recipe = read_definition("qpn-cars"), read_recipe("qpn-conv4-cars", {}, complete_recipe)
+    for row in definition.rows:
+        trained = row_recipe(row, "cpu", 1, training_data, {}).resolved
+        assert trained.model_copy(update={"head": recipe.head}) == recipe
+        assert (trained.head == recipe.head) == (row.name == "QPN")
+
+
+def test_an_experiment_on_a_known_copy_is_on_the_papers_data(capsys, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    copy, small = shutil.copytree(data, tmp_path / "cars"), {"data.image_size": 16, "backbone.width": 4}
+    small |= {"train.steps": 2, "train.ways": 3, "train.validate_every": 1, "train.validation_episodes": 2}
+    fewsight.train("dn4-conv4-cars-base", copy, "runs/dn4-conv4-cars-base", overrides=small)
+
+    def run_on(known_copy):
+        facts = {"benchmark": "stanford-cars", "mark": "224 px copy", "differences": ["it is cropped"]}
+        record = prepared_dataset(FORMATS / "v3").model_copy(update=facts | {"known_copy": known_copy})
+        DATASET_FORMAT.write_json(copy / "dataset.json", record)
+        words = ("--data", copy, "--out", "out", "--episodes", 2, "--seeds", 2, *set_options(small))
+        printed = command(capsys, "experiment", "qpn-cars", *words).out
+        assert record.digest in printed
+        return json.loads((tmp_path / "out/qpn-cars-stanford-cars-224-px-copy.json").read_text())
+
+    assert run_on(known_copy=False)["stand_in"]
+    result = run_on(known_copy=True)
+    assert not result["stand_in"] and result["data_copies"][0]["differences"] == ["it is cropped"]
+    verdict, (cell,) = result["claims"][1], result["rows"][1]["cells"]
+    assert "2 steps that follow 2 of pretraining" in verdict["reason"] and "it is cropped" in verdict["reason"]
+    assert "(paper: +4.1 ± 1.0)" in verdict["evidence"] and "ours is conv4 at 16 px" in verdict["shortfalls"][0]
+    runs = [run for run in (tmp_path / "out/runs").glob("qpn-*") if fewsight.load_model(run).head.settings.generator]
+    last = [history(run)["history"][-1]["validation_accuracy"] for run in runs]
+    assert list(cell["validation"]) == ["1", "2"] and cell["validation"]["2"] == pytest.approx(np.mean(last), abs=0.01)
 
 
 def test_the_paper_budget_follows_the_recipes_experiment_table(training_data, tmp_path):

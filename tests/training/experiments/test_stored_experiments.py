@@ -25,7 +25,9 @@ def test_a_stored_experiment_opens(file):
     outcome = OUTCOME_FORMAT.read_json(file)
     assert "54.08" in markdown(outcome) and [row.name for row in outcome.rows] == ["Gaussian", "Cosine"]
     (claim,) = outcome.claims
-    assert claim.verdict == {"v1": "inconclusive", "v2": "contradicted"}[file.parent.name] and "±" in claim.evidence
+    assert claim.verdict == "inconclusive" and "±" in claim.evidence and outcome.stand_in
+    assert ("by other rules" in claim.reason) == (file.parent.name in ("v1", "v2"))
+    assert "Contradicted" not in markdown(outcome)
 
 
 @stored("test.json")

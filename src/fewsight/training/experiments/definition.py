@@ -1,7 +1,4 @@
-"""What an experiment is, and reading one from its TOML file. The built-in ones are in tables/.
-
-The options that decide an experiment's result.
-"""
+"""The definition of an experiment, its TOML file, and the options of one run of it. Built-in ones are in tables/."""
 
 import json
 import shlex
@@ -25,6 +22,17 @@ View = Literal["whole", "foreground", "background"]
 Overrides = Annotated[dict[str, Any], AfterValidator(lambda values: flatten(values))]
 
 
+class Architecture(Settings):
+    """A backbone's name, the side of its input in pixels, and its feature map's channels, height and width."""
+
+    backbone: str
+    image_size: PositiveInt
+    feature_map: tuple[PositiveInt, PositiveInt, PositiveInt]
+
+    def __str__(self) -> str:
+        return f"{self.backbone} at {self.image_size} px with a map of {' × '.join(map(str, self.feature_map))}"
+
+
 class Row(Settings):
     """A recipe with changes: ``both`` at either budget, and ``cpu`` or ``paper`` at that one alone.
 
@@ -46,13 +54,16 @@ class Row(Settings):
     train_on: View = "whole"
     test_on: View = "whole"
     published: dict[str, list[float]] = Field(default_factory=dict)
+    published_ci95: dict[str, list[PositiveFloat]] = Field(default_factory=dict)
     note: str = ""
 
 
 class Claim(Settings):
     """That ``row`` beats each of ``over`` (by default all other rows), or, with ``within``, is that near to them.
 
-    ``shorter`` holds the same pair of rows after less training, from the shortest up.
+    A ``sized`` claim also says that the gap is as large as the published one. A ``guess`` is not a paper's claim.
+    ``shorter`` holds the same pair of rows after less training, from the shortest up. Claims with the same ``text``
+    are one claim, in whichever experiments they stand.
     """
 
     text: str
@@ -60,15 +71,21 @@ class Claim(Settings):
     over: list[str] = Field(default_factory=list)
     within: PositiveFloat | None = None
     kind: Literal["mechanism", "ranking"] = "mechanism"
+    sized: bool = False
+    guess: bool = False
     shorter: list[tuple[str, str]] = Field(default_factory=list)
 
 
 class Definition(Settings):
-    """``benchmarks`` are the data of the published figures. Reading a file adds its own changes to each row's."""
+    """A table of runs, and the claims that it tests.
+
+    ``benchmarks`` and ``architecture`` are the paper's. Reading a file adds its shared changes to each row's own.
+    """
 
     name: str
     title: str
     benchmarks: list[str] = Field(default_factory=list)
+    architecture: Architecture | None = None
     ways: int = Field(5, ge=2)
     shots: list[PositiveInt] = Field(default_factory=lambda: [1, 5], min_length=1)
     queries: PositiveInt = 15
@@ -150,6 +167,9 @@ def _check_rows(definition: Definition) -> None:
                 raise SettingError(key, "add this name to the experiment's benchmarks.")
             if len(figures) != len(definition.shots):
                 raise SettingError(key, f"give {counted(len(definition.shots), 'figure')}, one for each of the shots.")
+        for benchmark, errors in row.published_ci95.items():
+            if len(errors) != len(row.published.get(benchmark, [])):
+                raise SettingError(f"rows.{number}.published_ci95.{benchmark}", "give one for each published figure.")
 
 
 def _check_claims(definition: Definition) -> None:
@@ -160,6 +180,8 @@ def _check_claims(definition: Definition) -> None:
                 raise SettingError(f"claims.{number}", f"there is no row '{name}'. {suggest(name, names)}")
         if claim.row in claim.over:
             raise SettingError(f"claims.{number}.over", "a row cannot be compared with itself.")
+        if claim.sized and claim.within is not None:
+            raise SettingError(f"claims.{number}.sized", "this does not go with 'within'.")
         if claim.shorter and len(claim.over) != 1:
             raise SettingError(f"claims.{number}.shorter", "this needs exactly one row in 'over'.")
 

@@ -8,13 +8,15 @@ import typing
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 from typing import Any, TypeVar, get_args
 
 from fewsight.core.device import Runtime
 from fewsight.core.errors import FewsightError, UsageError, counted, suggest
 from fewsight.core.files import require_writable, write_bytes
 from fewsight.core.progress import log
-from fewsight.core.recipe import Part
+from fewsight.core.recipe import Part, Recipe
+from fewsight.data.benchmarks import prepared_dataset
 from fewsight.data.labelled import open_data
 from fewsight.data.splits import evaluation_classes, training_splits
 from fewsight.evaluation.paired import SeedGroup, paired_difference
@@ -26,6 +28,7 @@ from fewsight.models.weights import load_model
 from fewsight.training.experiments import outcome as presenting
 from fewsight.training.experiments.definition import (
     MAX_SEEDS,
+    Architecture,
     Budget,
     Definition,
     ExperimentOptions,
@@ -45,6 +48,7 @@ from fewsight.training.experiments.running import (
 )
 from fewsight.training.experiments.verdicts import judged
 from fewsight.training.experiments.views import make_views, read_boxes, views_folder
+from fewsight.training.run_folder import HISTORY_FORMAT, RunFolder
 
 
 class Experiment:
@@ -63,6 +67,7 @@ class Experiment:
             raise UsageError(f"--budget {request.budget}: {definition.name} has no rows at this budget.")
         self.data = TrainingData.of(request.data)
         self._target = None if request.target is None else data_name(request.target)
+        self._datasets = [prepared_dataset(root) for root in (request.data, request.target) if root]
         self._boxes = read_boxes(request.boxes) if request.boxes else {}
         self._views = views_folder(request.data, self._boxes, request.out)
         self._store = RunStore(request.out / "runs", self.data.listing)
@@ -130,9 +135,17 @@ class Experiment:
         return None if as_they_stand else self.request.budget
 
     @property
+    def _benchmark(self) -> str:
+        """The data's name as ``benchmarks`` would have it. A known public copy counts as its benchmark."""
+        names = zip((self.data.name, self._target), self._datasets, strict=False)
+        return " → ".join(dataset.benchmark if dataset and dataset.known_copy else str(name) for name, dataset in names)
+
+    @property
     def _published_on(self) -> str | None:
-        known = self.definition.benchmarks
-        return self.request.published or (self.data.name if self.data.name in known else next(iter(known), None))
+        """The benchmark whose figures are shown: the data's own if there are any, even for a part of it."""
+        known, dataset = self.definition.benchmarks, self._datasets[0]
+        own = [name for name in (self._benchmark, dataset and dataset.benchmark) if name in known]
+        return self.request.published or next(iter(own + known), None)
 
     def _tests_of(self, row: Row) -> list[PlannedTest]:
         definition, request, tests = self.definition, self.request, []
@@ -195,7 +208,10 @@ class Experiment:
             budget=self._budget,
             data=self.data.name,
             target=self._target,
+            data_copies=[dataset.data_copy for dataset in self._datasets if dataset],
             published_on=self._published_on,
+            published_architecture=self.definition.architecture,
+            stand_in=self._published_on not in (None, self._benchmark),
             split=self.request.split,
             episodes=self.request.episodes,
             command=self._command,
@@ -213,7 +229,11 @@ class Experiment:
         run = self.tests[row.name][0].run
         card = run.card()
         assert card is not None
-        published = dict(zip(self.definition.shots, row.published.get(self._published_on or "", []), strict=False))
+        model = load_model(run.folder)
+        published, errors = (
+            dict(zip(self.definition.shots, figures.get(self._published_on or "", []), strict=False))
+            for figures in (row.published, row.published_ci95)
+        )
         cells = [
             Cell(
                 shots=shots,
@@ -221,6 +241,8 @@ class Experiment:
                 ci95=group.ci95,
                 by_seed=[each.accuracy for each in group.runs],
                 published=published.get(shots),
+                published_ci95=errors.get(shots),
+                validation=_learning_curve([t.run for t in self.tests[row.name] if t.options["shots"] == shots]),
             )
             for shots, group in zip(self.definition.shots, groups, strict=True)
         ]
@@ -230,7 +252,9 @@ class Experiment:
             overrides=run.recipe.overrides,
             seeds=self._seeds(row.name),
             steps=card.steps_done,
-            weights=sum(weight.numel() for weight in load_model(run.folder).parameters()),
+            earlier_steps=card.run.earlier_steps,
+            architecture=architecture_of(card.run.recipe, model),
+            weights=sum(weight.numel() for weight in model.parameters()),
             seconds=card.seconds,
             threads=card.run.threads,
             marks=groups[0].marks,
@@ -242,6 +266,22 @@ class Experiment:
 def result_path(out: Path, *words: str | None) -> Path:
     """A file's path without a suffix, from those of the ``words`` that are given."""
     return out / re.sub(r"\W+", "-", "-".join(word for word in words if word)).strip("-")
+
+
+def architecture_of(recipe: Recipe, model: FewShotModel) -> Architecture:
+    return Architecture(
+        backbone=recipe.backbone.name, image_size=recipe.data.image_size, feature_map=model.encoder.shape
+    )
+
+
+def _learning_curve(runs: list[PlannedRun]) -> dict[int, float]:
+    """The validation accuracy by step, averaged over the runs, which are seeds of one recipe."""
+    by_step: dict[int, list[float]] = {}
+    for run in runs:
+        for entry in HISTORY_FORMAT.read_json(RunFolder(run.folder).history_file).history:
+            if entry.validation_accuracy is not None:
+                by_step.setdefault(entry.step, []).append(entry.validation_accuracy)
+    return {step: round(fmean(accuracies), 2) for step, accuracies in by_step.items()}
 
 
 def _check_options(definition: Definition, request: ExperimentOptions) -> None:

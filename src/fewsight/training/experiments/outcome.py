@@ -1,7 +1,4 @@
-"""What an experiment found, as it is stored.
-
-An outcome as a table, as Markdown and as a plot. Published figures always stand apart from ours.
-"""
+"""An experiment's result: its stored form, and its table, Markdown and plot."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,31 +10,46 @@ from fewsight.core.errors import counted, printable
 from fewsight.core.files import write_bytes
 from fewsight.core.formats import FileFormat
 from fewsight.core.settings import Settings
+from fewsight.data.benchmarks import DataCopy
 from fewsight.evaluation.table import Column, Score, Standing, Table, markdown_blocks, markdown_list, markdown_text
-from fewsight.training.experiments.definition import Budget
+from fewsight.training._migrations_to_move import experiment_1_to_2, experiment_2_to_3
+from fewsight.training.experiments.definition import Architecture, Budget
 
 Finding = Literal["supported", "contradicted", "inconclusive", "not tested"]
 
+_GREY = "#5b6675"
+
 
 class Cell(Settings):
-    """In percent. ``ci95`` is over episodes, and ``by_seed`` has each run's accuracy."""
+    """A row's accuracy at one number of shots, in percent.
+
+    ``ci95`` is over episodes, and ``by_seed`` has each run's accuracy. ``validation`` is the learning curve: the
+    validation accuracy by step, averaged over the seeds.
+    """
 
     shots: int
     accuracy: float
     ci95: float
     by_seed: list[float]
     published: float | None
+    published_ci95: float | None = None
     standing: Standing | None = None
+    validation: dict[int, float] = Field(default_factory=dict)
 
 
 class RowResult(Settings):
-    """``seconds`` are one run's training, on ``threads`` threads."""
+    """A row's results. One of its runs trained for ``seconds`` on ``threads`` threads.
+
+    ``earlier_steps`` are those of the runs that it started from.
+    """
 
     name: str
     recipe: str
     overrides: dict[str, Any]
     seeds: list[int]
     steps: int
+    earlier_steps: int = 0
+    architecture: Architecture | None = None
     weights: int
     seconds: float
     threads: int
@@ -47,7 +59,10 @@ class RowResult(Settings):
 
 
 class Gap(Settings):
-    """A claim's row minus the row ``against``, in points. ``published`` is the paper's own gap, if it gives one."""
+    """A claim's row minus the row ``against``, in points.
+
+    ``published`` is the paper's own gap and ``published_ci95`` the half-width of its interval, if it gives them.
+    """
 
     against: str
     shots: int
@@ -56,23 +71,31 @@ class Gap(Settings):
     ci95: float
     covers_seeds: bool
     published: float | None
+    published_ci95: float | None = None
 
 
 class Verdict(Settings):
-    """``evidence`` sets our gaps beside the paper's, and ``reason`` says why they lead to the ``verdict``."""
+    """The verdict on a claim.
+
+    ``evidence`` sets our gaps beside the paper's, and ``reason`` says what they show and at what budget.
+    ``shortfalls`` are the ways in which this was not a fair test. With any, the claim cannot be contradicted.
+    """
 
     claim: str
     verdict: Finding
     evidence: str
     reason: str = ""
+    guess: bool = False
+    shortfalls: list[str] = Field(default_factory=list)
     gaps: list[Gap] = Field(default_factory=list)
 
 
 class ExperimentResult(Settings):
-    """``published_on`` is the benchmark of the published figures. Where ``data`` is another, it is a stand-in.
+    """The rows and verdicts of an experiment on one data set.
 
-    There is no ``budget`` if every row ran its own recipe as it stands. ``paired`` is false if the episodes' results
-    were no longer at hand when the claims were judged.
+    ``published_on`` and ``published_architecture`` are the paper's. The data is a ``stand_in`` unless it is that
+    benchmark or a known copy of it. There is no ``budget`` if every row ran its own recipe as it stands. ``paired``
+    is false if the intervals of the gaps were bounded from the rows' figures, without each episode's accuracy.
     """
 
     name: str
@@ -81,7 +104,10 @@ class ExperimentResult(Settings):
     budget: Budget | None
     data: str
     target: str | None
+    data_copies: list[DataCopy] = Field(default_factory=list)
     published_on: str | None
+    published_architecture: Architecture | None = None
+    stand_in: bool
     split: str
     ways: int = 5
     episodes: int
@@ -95,28 +121,12 @@ class ExperimentResult(Settings):
     def tested_on(self) -> str:
         return f"{self.data} → {self.target}" if self.target else self.data
 
-    @property
-    def is_stand_in(self) -> bool:
-        return self.published_on not in (None, self.tested_on)
 
-
-def _reopen_verdicts(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 judged without the paper's gap and without regard to seeds, so its findings settle nothing."""
-    for claim in content.get("claims", []):
-        if claim.get("verdict") != "not tested":
-            reason = f"By the rules of an earlier version it {claim.get('verdict')}. Run the experiment to judge it."
-            claim |= {"verdict": "inconclusive", "reason": reason}
-    return content | {"paired": False}
-
-
-OUTCOME_FORMAT = FileFormat("experiment", 2, ExperimentResult, migrations={1: _reopen_verdicts})
-
-
-_GREY = "#5b6675"
+OUTCOME_FORMAT = FileFormat("experiment", 3, ExperimentResult, migrations={1: experiment_1_to_2, 2: experiment_2_to_3})
 
 
 def data_in_words(outcome: ExperimentResult) -> str:
-    return f"{outcome.tested_on}, a stand-in for {outcome.published_on}" if outcome.is_stand_in else outcome.tested_on
+    return f"{outcome.tested_on}, a stand-in for {outcome.published_on}" if outcome.stand_in else outcome.tested_on
 
 
 def scores(outcome: ExperimentResult, row: RowResult, data: str | None = None) -> dict[Column, Score]:
@@ -131,7 +141,7 @@ def table(outcome: ExperimentResult) -> Table:
     """Our figures alone, as a paper would show them."""
     rows = {(row.name,): scores(outcome, row) for row in outcome.rows}
     setting = f"{outcome.ways}-way, {outcome.episodes:,} episodes of the {outcome.split} classes"
-    return Table(("Row",), dict(rows.items()), [setting])
+    return Table(("Row",), dict(rows.items()), [setting], [copy.description for copy in outcome.data_copies])
 
 
 def markdown(outcome: ExperimentResult, with_claims: bool = True) -> str:
@@ -139,10 +149,11 @@ def markdown(outcome: ExperimentResult, with_claims: bool = True) -> str:
     setting = [f"Data: {data_in_words(outcome)}.", f"{outcome.hardware}.", "Seeds count from 0.", outcome.note]
     if outcome.budget:
         setting.insert(1, f"Budget: {outcome.budget}.")
+    plain = table(outcome)
     full = replace(
-        table(outcome),
+        plain,
         details={(row.name,): _details(row) for row in outcome.rows},
-        notes=[f"{row.name}: {row.note}" for row in outcome.rows if row.note],
+        notes=[*plain.notes, *(f"{row.name}: {row.note}" for row in outcome.rows if row.note)],
     )
     return markdown_blocks(
         markdown_text(" ".join(setting).strip()),
@@ -190,7 +201,7 @@ def plot(outcome: ExperimentResult, kind: str) -> bytes:
 
 def _details(row: RowResult) -> dict[str, str]:
     cost = {
-        "Steps": f"{row.steps:,}",
+        "Steps": f"{row.earlier_steps:,} + {row.steps:,}" if row.earlier_steps else f"{row.steps:,}",
         "Weights": f"{row.weights / 1e6:.3f}M",
         "Minutes × threads": f"{row.seconds / 60:.1f} × {row.threads}",
     }

@@ -31,7 +31,7 @@ from fewsight.core.settings import Settings
 from fewsight.data.decoded import decode_classes
 from fewsight.data.splits import evaluation_classes
 from fewsight.evaluation.evaluate import evaluate
-from fewsight.evaluation.result import Evaluation
+from fewsight.evaluation.result import Evaluation, benchmark_fields
 from fewsight.models.card import ModelCard
 from fewsight.models.network import complete_recipe, with_base_classes
 from fewsight.models.weights import MODEL_FILE, MODEL_FORMAT
@@ -219,13 +219,14 @@ def _tested(test: PlannedTest, options: dict[str, Any]) -> Evaluation:
     images = decode_classes(classes, card.run.recipe.data.preprocessing, classes.pixel_rule(card.run.pixel_rule))
     key = short_digest([images.fingerprint, options])
     file = test.run.folder / "tests" / f"{key}.json"
+    # Not stored, since preparing the same images again may add to them.
+    of_benchmark = benchmark_fields(test.data, card.run.recipe.data.image_size)
     if not file.exists():
         result = evaluate(test.run.folder, test.data, **options)
-        stored = _StoredTest(
-            result=result.as_dict() | {"confusions": []}, episode_accuracies=result.episode_accuracies.tolist()
-        )
+        fields = {key: value for key, value in result.as_dict().items() if key not in of_benchmark}
+        stored = _StoredTest(result=fields | {"confusions": []}, episode_accuracies=result.episode_accuracies.tolist())
         _TEST_FORMAT.write_json(file, stored, indent=None)
-    return read_test(file)
+    return replace(read_test(file), **of_benchmark)
 
 
 def read_test(file: Path) -> Evaluation:

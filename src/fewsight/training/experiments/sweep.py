@@ -61,16 +61,18 @@ class Sweep:
             rows[self._label(row)] |= presenting.scores(self._test, row, f"{data}, test")
         note = f"On {data}, the validation classes chose {_row_name(self.chosen)}."
         setting = f"{validation.ways}-way, {validation.episodes:,} episodes"
-        return Table(tuple(self.chosen), rows, [setting], [note])
+        return Table(tuple(self.chosen), rows, [setting], [note, *(c.description for c in validation.data_copies)])
 
     def as_dict(self) -> dict[str, Any]:
         """What `fewsight sweep --json` prints. It holds no timing, so a resumed sweep gives the same."""
 
         def figures(row: RowResult) -> dict[str, Any]:
-            cells = [cell.model_dump(exclude={"published"}) for cell in row.cells]
+            cells = [cell.model_dump(exclude={"published", "published_ci95", "validation"}) for cell in row.cells]
             return {"settings": self._points[row.name], "seeds": row.seeds, "marks": row.marks, "cells": cells}
 
-        return self._validation.model_dump(include={"command", "data", "ways", "episodes", "hardware"}) | {
+        return self._validation.model_dump(
+            include={"command", "data", "data_copies", "ways", "episodes", "hardware"}
+        ) | {
             "chosen": self.chosen,
             "runs": [str(run) for run in self.runs],
             "validation": [figures(row) for row in self._validation.rows],
