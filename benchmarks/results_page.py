@@ -14,7 +14,7 @@ from measuring import ROOT, result_section, rewritten, table
 from fewsight.models.card import shipped_models
 from fewsight.models.weights import MODEL_FORMAT
 from fewsight.training.experiments.definition import definitions
-from fewsight.training.experiments.outcome import OUTCOME_FORMAT, ExperimentResult, RowResult, Verdict, markdown
+from fewsight.training.experiments.result import EXPERIMENT_FORMAT, ExperimentResult, RowResult, Verdict, markdown
 
 DOCS = ROOT / "docs"
 
@@ -96,7 +96,7 @@ def experiments(outcomes: list[ExperimentResult]) -> str:
 
 def sections() -> dict[str, str]:
     files = sorted((ROOT / "results").glob("*.json"), key=lambda file: reading_order(file.stem))
-    outcomes = [OUTCOME_FORMAT.read_json(file) for file in files]
+    outcomes = [EXPERIMENT_FORMAT.read_json(file) for file in files]
     found = verdicts(outcomes)
     return {
         "claims": claims(found),

@@ -14,8 +14,8 @@ from .core.version import __version__ as __version__
 from .data.images import ImageError as ImageError
 from .data.preparing.prepare import prepare as prepare
 from .data.sampler import EpisodeSampler as EpisodeSampler
+from .evaluation.compare import Comparison as Comparison
 from .evaluation.compare import compare as compare
-from .evaluation.comparison import Comparison as Comparison
 from .evaluation.curve import Curve as Curve
 from .evaluation.curve import accuracy_curve as accuracy_curve
 from .evaluation.evaluate import evaluate as evaluate
@@ -38,7 +38,7 @@ from .models.saving import save_half_precision as save_half_precision
 from .models.saving import save_model as save_model
 from .models.weights import load_model as load_model
 from .reports import write_report as write_report
-from .training.callbacks import TrainingStep as TrainingStep
 from .training.experiments.sweep import Sweep as Sweep
 from .training.experiments.sweep import sweep as sweep
+from .training.loop import TrainingStep as TrainingStep
 from .training.train import train as train

@@ -1,4 +1,4 @@
-"""The report that suits a result or a stored file."""
+"""`write_report`, which picks the HTML report for an evaluation, a run or a classifier."""
 
 import os
 from pathlib import Path

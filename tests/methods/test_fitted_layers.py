@@ -13,7 +13,7 @@ from fewsight.core.recipe import Part, Stage
 from fewsight.methods.ops.descent import adam, damped_descent
 from fewsight.methods.ops.vectors import unit
 from fewsight.models.head_checks import Trial
-from fewsight.training.base_batch import class_losses, mixed_features, quarter_turns
+from fewsight.training.base_batch import all_rotations, class_losses, mixed_features
 from tests.helpers.heads import LABELS, MASK, D, K, N, episode, make, rows, same, scores
 
 SUPPORT, QUERIES = episode()
@@ -103,8 +103,8 @@ def test_s2m2s_mixup_runs_from_an_image_to_its_partner(place):
     plain = trial.features(pixels).pooled
     same(mixed_features(trial.model, pixels, partners, 1.0, place).pooled, plain)
     same(mixed_features(trial.model, pixels, partners, 0.0, place).pooled, plain[partners])
-    turned = quarter_turns(pixels)
-    same(quarter_turns(turned[9:])[3:6], pixels)
+    turned = all_rotations(pixels)
+    same(all_rotations(turned[9:])[3:6], pixels)
 
 
 def test_mixtfsls_losses():

@@ -8,8 +8,7 @@ from fewsight import Features
 from fewsight.core.device import Runtime
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
-from fewsight.training.loop import Average
-from fewsight.training.optimizer import Muon, orthogonalised
+from fewsight.training.optimizer import Muon, WeightAverage, orthogonalised
 from fewsight.training.run_folder import RunFolder
 from tests.helpers.heads import make
 from tests.helpers.runs import QUICK, crash, interrupt_at, same_run
@@ -49,11 +48,11 @@ def test_muon_moves_a_convolution_as_torchs_moves_its_matrix_and_leaves_the_rest
 
 def test_the_average_is_a_plain_mean_and_then_decays():
     model = torch.nn.Linear(1, 1, bias=False)
-    average, means = Average(model, 0.6), []
+    average, means = WeightAverage(model, 0.6), []
     for step, value in ((1, 99), (1, 2), (2, 4), (3, 8)):
         model.weight.data.fill_(value)
         average.update(step)
-        with average.in_the_model():
+        with average.applied():
             means.append(model.weight.item())
         assert model.weight.item() == value
     assert means == pytest.approx([99, 2, 3, 0.6 * 3 + 0.4 * 8])

@@ -19,7 +19,7 @@ def test_a_stored_model_gives_the_same_embedding(file):
 @stored("run")
 def test_a_stored_run_resumes(file, data, tmp_path, monkeypatch):
     # The images are the same, but another zlib may write other bytes for them.
-    monkeypatch.setattr("fewsight.training.train.require_same_data", lambda *_: None)
+    monkeypatch.setattr("fewsight.training.preparation.require_same_data", lambda *_: None)
     run = shutil.copytree(file, tmp_path / "run")
     assert fewsight.train("mlcn-conv4-cpu", data, run, resume=True).steps == 12
     assert [entry["step"] for entry in json.loads((run / "history.json").read_text())["history"]] == [*range(2, 13, 2)]

@@ -14,7 +14,7 @@ UNCHANGED = {"augment.crop": "centre", "augment.flip": False}
 
 
 def shown_and_labelled(data, overrides):
-    """The images of the backbone's last pass in a step, and the ordinary batch's labels and number of classes."""
+    """The images of the backbone's last pass in a step, and the base batch's labels and number of classes."""
     recipe = read_recipe("mlcn-conv4-cpu", QUICK | UNCHANGED | overrides, complete_recipe)
     model, seen = FewShotModel.from_recipe(recipe), {}
     images, base_loss = decode_classes(list_classes(data / "train"), recipe.data), model.head.base_loss

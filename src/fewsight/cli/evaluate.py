@@ -1,3 +1,5 @@
+"""The commands `evaluate` and `compare`."""
+
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,28 +47,17 @@ def evaluate(
     """Measure a model's accuracy, with its 95% interval. By default at 1 shot; all-way, at 1 to 16."""
     from fewsight.core import ranks
     from fewsight.core.recipe_files import parse_overrides
-    from fewsight.evaluation.comparison import check_folder
+    from fewsight.evaluation.compare import require_output_folder
     from fewsight.evaluation.curve import Curve
     from fewsight.evaluation.evaluate import evaluate_at_shots
-    from fewsight.evaluation.plan import EpisodeRequest
+    from fewsight.evaluation.protocol import EvaluationRequest
 
     check_if_asked(report, *filter(None, [save_episodes, replay]))
     if out is not None:
-        check_folder(out)
-    request = EpisodeRequest(
-        protocol=protocol,
-        split=split,
-        ways=ways,
-        shots=tables.shot_counts(shots) if shots else None,
-        queries=queries,
-        episodes=episodes,
-        seed=seed,
-        imbalance=imbalance,
-        save_episodes=save_episodes,
-        replay=replay,
-    )
+        require_output_folder(out)
+    request = EvaluationRequest.from_arguments(locals(), tables.shot_counts(shots) if shots else None)
     overrides = parse_overrides(assignments or [])
-    results = evaluate_at_shots(model, data, request, head, overrides, device, precision, label_column, path_column)
+    results = evaluate_at_shots(model, data, request, head, overrides)
     if ranks.rank():
         return
     curve = Curve.of(results)
@@ -112,31 +103,18 @@ def compare(
 ) -> None:
     """Test models on the same episodes, with paired differences. By default at 1 shot; all-way, at 1 to 16."""
     from fewsight.core import ranks
-    from fewsight.evaluation.compare import compare_at_shots
-    from fewsight.evaluation.comparison import Comparison, check_folder
+    from fewsight.evaluation.compare import Comparison, compare_at_shots, require_output_folder
     from fewsight.evaluation.curve import save_curve_plot
-    from fewsight.evaluation.plan import EpisodeRequest
-    from fewsight.training.experiments.experiment import result_path
-    from fewsight.training.experiments.plan import data_name
+    from fewsight.evaluation.protocol import EvaluationRequest
+    from fewsight.evaluation.result import data_name
+    from fewsight.evaluation.table import result_path
 
     if out is not None:
-        check_folder(out)
-    request = EpisodeRequest(
-        protocol=protocol,
-        split=split,
-        ways=ways,
-        shots=tables.shot_counts(shots) if shots else None,
-        queries=queries,
-        episodes=episodes,
-        seed=seed,
-        imbalance=imbalance,
-        save_episodes=save_episodes,
-        replay=replay,
-    )
+        require_output_folder(out)
+    request = EvaluationRequest.from_arguments(locals(), tables.shot_counts(shots) if shots else None)
 
     def run(root: Path) -> list[Comparison]:
-        rest = (head, against_first, device, precision, label_column, path_column)
-        return compare_at_shots(_named(models), root, request, *rest)
+        return compare_at_shots(_named(models), root, request, head, against_first)
 
     if len(data) == 1 and not request.is_curve:
         (result,) = run(data[0])
@@ -177,14 +155,14 @@ def _named(words: list[str]) -> list[str] | dict[str, list[str]]:
     return words if rows.keys() == set(words) else rows
 
 
-def _show(table: tables.Tabular, content: object | None, cautions: Sequence[str], form: Format) -> None:
+def _show(table: tables.Tabular, content: object | None, notes: Sequence[str], form: Format) -> None:
     """Print the ``content`` as JSON if there is any, and otherwise the table."""
     from fewsight.core.progress import log
 
     if content is not None:
         print(json.dumps(content))
         return
-    if form is Format.csv:  # which has no place for them
-        for caution in cautions:
-            log.warning(caution)
+    if form is Format.csv:  # CSV has no place for notes
+        for note in notes:
+            log.warning(note)
     tables.print_table(table, form)

@@ -1,13 +1,22 @@
+"""The commands `experiment` and `sweep`."""
+
 import json
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from fewsight.cli import options, tables
 from fewsight.cli.options import Assignments, Device, Json, Plugins, Precision
 from fewsight.cli.tables import Format
+
+if TYPE_CHECKING:
+    from fewsight.evaluation.table import Table
+    from fewsight.training.experiments.experiment import Experiment
+    from fewsight.training.experiments.running import Resources
+    from fewsight.training.experiments.sweep import PlannedSweep
 
 
 class Budget(StrEnum):
@@ -39,9 +48,9 @@ def experiment(
 ) -> None:
     """Run one of the papers' tables or figures, or a table of your own."""
     from fewsight.core.recipe_files import parse_overrides
-    from fewsight.training.experiments import outcome as presenting
     from fewsight.training.experiments.definition import ExperimentOptions
-    from fewsight.training.experiments.experiment import Experiment, joined, run_each
+    from fewsight.training.experiments.experiment import Experiment
+    from fewsight.training.experiments.result import markdown, result_table
     from fewsight.training.experiments.running import Resources
 
     resources = Resources.from_now(jobs, minutes, device, precision)
@@ -62,14 +71,11 @@ def experiment(
         for root in data
     ]
     experiments = [Experiment.named(name, request) for request in requests]
-    tables.require_distinct([each.data.name for each in experiments])
-    if plan:
-        print("\n\n".join(each.plan(device) for each in experiments))
-    elif outcomes := run_each(experiments, resources):
-        if len(outcomes) == 1 and form is Format.markdown:
-            print(presenting.markdown(outcomes[0]), end="")
+    if results := _run_each(experiments, resources, only_plan=plan):
+        if len(results) == 1 and form is Format.markdown:
+            print(markdown(results[0]), end="")
         else:
-            tables.print_table(joined(experiments, [presenting.table(outcome) for outcome in outcomes]), form)
+            tables.print_table(_joined(experiments, [result_table(result) for result in results]), form)
 
 
 def sweep(
@@ -96,7 +102,6 @@ def sweep(
     from fewsight.core.progress import log
     from fewsight.core.recipe_files import parse_overrides
     from fewsight.training.experiments.definition import ExperimentOptions
-    from fewsight.training.experiments.experiment import joined, run_each
     from fewsight.training.experiments.running import Resources
     from fewsight.training.experiments.sweep import PlannedSweep, parse_grid
 
@@ -110,13 +115,45 @@ def sweep(
         for root in data
     ]
     sweeps = [PlannedSweep(recipe, values, request, ways, counts, queries) for request in requests]
-    tables.require_distinct([each.data.name for each in sweeps])
-    if plan:
-        print("\n\n".join(each.plan(device) for each in sweeps))
-    elif results := run_each(sweeps, resources):
-        table, contents = joined(sweeps, [result.table() for result in results]), [each.as_dict() for each in results]
+    if results := _run_each(sweeps, resources, only_plan=plan):
+        table, contents = _joined(sweeps, [result.table() for result in results]), [each.as_dict() for each in results]
         log.info(f"The chosen runs are {', '.join(str(run) for result in results for run in result.runs)}.")
         if as_json:
             print(json.dumps(contents if len(contents) > 1 else contents[0]))
         else:
             tables.print_table(table, form)
+
+
+def _run_each(planned: "Sequence[Experiment | PlannedSweep]", resources: "Resources", only_plan: bool) -> list[Any]:
+    """Run an experiment or a sweep on each data set. There are no results for ``only_plan``, or if time runs out."""
+    from fewsight.core.progress import log
+    from fewsight.training.experiments.running import OutOfTimeError
+
+    tables.require_distinct([each.data.name for each in planned])
+    if only_plan:
+        print("\n\n".join(each.plan(resources.device) for each in planned))
+        return []
+    results = []
+    for each in planned:
+        log.info(each.plan(resources.device))
+        try:
+            results.append(each.run_and_save(resources))
+        except OutOfTimeError:
+            log.warning("The time is up, and all is saved. Run the same command to go on.")
+            return []
+        log.info(f"Wrote {each.file}.json, .md, .tex, .csv, .svg and .png.")
+    return results
+
+
+def _joined(planned: "Sequence[Experiment | PlannedSweep]", each_table: "Sequence[Table]") -> "Table":
+    """The data sets' tables as one. If there are several, it is saved beside them."""
+    from fewsight.core.progress import log
+    from fewsight.evaluation.table import result_path
+
+    first, *others = planned
+    table = each_table[0].join(*each_table[1:])
+    if others:
+        file = result_path(first.file.parent, first.file.name, "and", *(each.data.name for each in others))
+        table.save(file)
+        log.info(f"Wrote {file}.md, .tex and .csv.")
+    return table

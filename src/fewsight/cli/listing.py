@@ -1,3 +1,5 @@
+"""The command `list`."""
+
 import json
 from collections.abc import Callable
 from enum import StrEnum

@@ -34,7 +34,7 @@ ShotCounts = Annotated[
 Out = Annotated[Path, Option(metavar="DIR", help="For runs and results. All that use one folder share their runs.")]
 Plan = Annotated[bool, Option("--plan", help="Only show the plan and its estimated time.")]
 Jobs = Annotated[int, Option(help="Runs at a time, which divide the threads.")]
-Minutes = Annotated[float | None, Option(help="Save and stop after this long. The same command goes on.")]
+Minutes = Annotated[float | None, Option(help="Save and stop after this long. The same command resumes.")]
 
 
 def print_table(table: Tabular, form: Format) -> None:
@@ -50,6 +50,6 @@ def shot_counts(texts: Sequence[str]) -> list[int]:
 
 
 def require_distinct(names: Sequence[str]) -> None:
-    """Of the data sets, whose names head their columns and name their files."""
+    """Refuse data sets of the same name, since names head their columns and name their files."""
     if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"--data: two data sets are named '{twice[0]}'. Give their folders different names.")

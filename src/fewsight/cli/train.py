@@ -1,3 +1,5 @@
+"""The commands that prepare data and make or check models: `prepare`, `train`, `import-weights`, `check`, `demo`."""
+
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -41,7 +43,7 @@ def train(
     recipe: Annotated[str, Argument(help="A name from `fewsight list recipes`, or a TOML file.")],
     data: Data,
     out: Annotated[Path, Option(metavar="RUN", help="A new folder for the run.")],
-    seed: Annotated[int | None, Option(help="Decides the first weights and the episodes. [default: 0]")] = None,
+    seed: Annotated[int | None, Option(help="Decides the initial weights and the episodes. [default: 0]")] = None,
     assignments: Assignments = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out from its checkpoint.")] = False,
     minutes: Annotated[float | None, Option(help="Save and stop after this long, to be resumed later.")] = None,

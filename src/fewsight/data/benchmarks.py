@@ -59,42 +59,6 @@ class Benchmark(Settings):
         return spellings
 
 
-def benchmarks() -> dict[str, Benchmark]:
-    return {path.stem: _read(path) for path in sorted(_STANDARDS.glob("*.toml"))}
-
-
-def benchmark_named(name: str) -> Benchmark:
-    known = benchmarks()
-    for benchmark in known.values():
-        if _plain(benchmark.name) == _plain(name):
-            return benchmark
-    if _plain(name) in ("cub", "cub200", "cub2002011"):
-        splits = ", ".join(each for each in known if each.startswith("cub-"))
-        raise UsageError(f"CUB has several splits, which share few test classes. Name one of: {splits}.")
-    raise UsageError(f"There is no benchmark '{name}'. {suggest(name, known)}")
-
-
-def _read(path: Path) -> Benchmark:
-    table = tomllib.loads(path.read_text(encoding="utf-8"))
-
-    def names(entry: str | int) -> list[str]:
-        """An entry is a name, a place from 1 in ``numbered``, or a range such as "Latin/character01..26"."""
-        if isinstance(entry, int):
-            return [table["numbered"][entry - 1]]
-        if span := re.fullmatch(r"(.*)(\d\d)\.\.(\d\d)", entry):
-            return [f"{span[1]}{number:02}" for number in range(int(span[2]), int(span[3]) + 1)]
-        return [entry]
-
-    classes = {
-        split: [name for entry in entries for name in names(entry)] for split, entries in table["classes"].items()
-    }
-    return Benchmark(**table | {"name": path.stem, "classes": classes})
-
-
-def _plain(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))
-
-
 class DataCopy(Settings):
     """Which copy of a benchmark a result was measured on.
 
@@ -149,6 +113,21 @@ def dataset_1_to_2(content: dict[str, Any]) -> dict[str, Any]:
 DATASET_FORMAT = FileFormat("dataset", 2, PreparedDataset, migrations={1: dataset_1_to_2})
 
 
+def benchmarks() -> dict[str, Benchmark]:
+    return {path.stem: _read(path) for path in sorted(_STANDARDS.glob("*.toml"))}
+
+
+def benchmark_named(name: str) -> Benchmark:
+    known = benchmarks()
+    for benchmark in known.values():
+        if _plain(benchmark.name) == _plain(name):
+            return benchmark
+    if _plain(name) in ("cub", "cub200", "cub2002011"):
+        splits = ", ".join(each for each in known if each.startswith("cub-"))
+        raise UsageError(f"CUB has several splits, which share few test classes. Name one of: {splits}.")
+    raise UsageError(f"There is no benchmark '{name}'. {suggest(name, known)}")
+
+
 def prepared_dataset(root: Path) -> PreparedDataset | None:
     """The record of a prepared folder, or None for any other. Other tools also write files of this name."""
     file = root / DATASET_FILE
@@ -156,3 +135,25 @@ def prepared_dataset(root: Path) -> PreparedDataset | None:
         return None
     with file.open("rb") as opened:
         return DATASET_FORMAT.read_json(file) if b"fewsight-dataset" in opened.read(4096) else None
+
+
+def _read(path: Path) -> Benchmark:
+    table = tomllib.loads(path.read_text(encoding="utf-8"))
+
+    def names(entry: str | int) -> list[str]:
+        """An entry is a name, a place from 1 in ``numbered``, or a range such as "Latin/character01..26"."""
+        if isinstance(entry, int):
+            return [table["numbered"][entry - 1]]
+        if span := re.fullmatch(r"(.*)(\d\d)\.\.(\d\d)", entry):
+            return [f"{span[1]}{number:02}" for number in range(int(span[2]), int(span[3]) + 1)]
+        return [entry]
+
+    classes = {
+        split: [name for entry in entries for name in names(entry)] for split, entries in table["classes"].items()
+    }
+    return Benchmark(**table | {"name": path.stem, "classes": classes})
+
+
+def _plain(name: str) -> str:
+    """A name without case and punctuation."""
+    return "".join(filter(str.isalnum, name.lower()))

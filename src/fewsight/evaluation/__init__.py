@@ -1,1 +1,1 @@
-"""Accuracy over many episodes."""
+"""Evaluation and comparison of models on episodes, with their tables, plots and reports."""

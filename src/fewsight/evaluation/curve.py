@@ -8,19 +8,18 @@ from typing import Any
 from fewsight.core.errors import UsageError
 from fewsight.core.files import write_bytes, write_json
 from fewsight.data.labelled import DataLike
-from fewsight.evaluation.compare import Models, compare_at_shots
-from fewsight.evaluation.comparison import Comparison, check_folder
+from fewsight.evaluation.compare import Comparison, Models, compare_at_shots, require_output_folder
 from fewsight.evaluation.evaluate import evaluate_at_shots
 from fewsight.evaluation.evaluated_model import Model
 from fewsight.evaluation.paired import SeedGroup
-from fewsight.evaluation.plan import EpisodeRequest
+from fewsight.evaluation.protocol import EvaluationRequest
 from fewsight.evaluation.result import Evaluation
 from fewsight.evaluation.table import Table
 
 
 @dataclass(frozen=True)
 class Curve:
-    """What `accuracy_curve` found. Printing it shows its table as Markdown.
+    """The result of `accuracy_curve`. Printing it shows its table as Markdown.
 
     Attributes:
         comparisons: One for each number of shots, from the fewest up. With one model, each has one entry.
@@ -42,7 +41,7 @@ class Curve:
 
     @property
     def evaluations(self) -> list[Evaluation]:
-        """Every model's at the fewest shots, then at the next number, and so on."""
+        """Every model's evaluation at the fewest shots, then at the next number, and so on."""
         return [run for comparison in self.comparisons for entry in comparison.entries for run in entry.runs]
 
     def table(self, data: str | None = None) -> Table:
@@ -56,7 +55,8 @@ class Curve:
         Args:
             folder: Where to write them. It is made if need be.
         """
-        file = check_folder(Path(folder)).with_name("curve")
+        file = Path(folder) / "curve"
+        require_output_folder(Path(folder))
         self.table().save(file)
         write_json(file.with_suffix(".json"), [each.as_dict() for each in self.evaluations])
         save_curve_plot(self.table(), file)
@@ -67,8 +67,7 @@ class Curve:
         Args:
             path: The page to write. An existing file is replaced only if it is an HTML page.
         """
-        from fewsight.evaluation.plot import plot_curves  # matplotlib and Jinja are slow to import
-        from fewsight.evaluation.report import write_evaluation_report
+        from fewsight.evaluation.report import plot_curves, write_evaluation_report  # matplotlib is slow to import
 
         if len(self.evaluations) > len(self.comparisons):
             raise UsageError("A report is of one model. For several, use save().")
@@ -76,14 +75,6 @@ class Curve:
 
     def __str__(self) -> str:
         return self.table().markdown()
-
-
-def save_curve_plot(table: Table, file: Path) -> None:
-    """As .svg and as .png. Variable shots give no curve."""
-    from fewsight.evaluation.plot import plot_curves
-
-    for kind in ("svg", "png") if table.columns[0].shots else ():
-        write_bytes(file.with_suffix(f".{kind}"), plot_curves(table, kind))
 
 
 def accuracy_curve(
@@ -127,19 +118,17 @@ def accuracy_curve(
     """
     if protocol != "all-way" and not shots:
         raise UsageError("A curve is of the protocol 'all-way', or of 'episodes' with a list of shots.")
-    request = EpisodeRequest(
-        protocol=protocol,
-        split=split,
-        ways=ways,
-        shots=sorted(set(shots)) if shots else None,
-        queries=queries,
-        episodes=episodes,
-        seed=seed,
-        imbalance=imbalance,
-    )
-    rest = (device, precision, label_column, path_column)
+    request = EvaluationRequest.from_arguments(locals(), sorted(set(shots)) if shots else None)
     if isinstance(models, Model):
-        return Curve.of(evaluate_at_shots(models, data, request, head, overrides, *rest))
+        return Curve.of(evaluate_at_shots(models, data, request, head, overrides))
     if overrides:
         raise UsageError("overrides change the head of one model, so they do not go with several.")
-    return Curve(compare_at_shots(models, data, request, head, False, *rest))
+    return Curve(compare_at_shots(models, data, request, head, against_first=False))
+
+
+def save_curve_plot(table: Table, file: Path) -> None:
+    """Write the plot as .svg and .png. With variable shots there is no curve, and nothing is written."""
+    from fewsight.evaluation.report import plot_curves
+
+    for kind in ("svg", "png") if table.columns[0].shots else ():
+        write_bytes(file.with_suffix(f".{kind}"), plot_curves(table, kind))

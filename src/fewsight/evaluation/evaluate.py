@@ -1,7 +1,4 @@
-"""A model's accuracy on labelled images.
-
-A method's accuracy on features that were made elsewhere.
-"""
+"""The accuracy of a model on labelled images, or of a method on precomputed features."""
 
 import zlib
 from collections.abc import Iterable, Mapping
@@ -21,8 +18,7 @@ from fewsight.data.decoded import ClassSet
 from fewsight.data.labelled import DataLike, open_data
 from fewsight.data.splits import evaluation_classes
 from fewsight.evaluation.evaluated_model import EvaluatedModel, Model
-from fewsight.evaluation.plan import EpisodeRequest
-from fewsight.evaluation.protocol import Protocol
+from fewsight.evaluation.protocol import EvaluationPlan, EvaluationRequest, Protocol
 from fewsight.evaluation.result import Evaluation, summarise
 from fewsight.evaluation.runner import score_episodes
 from fewsight.models.network import build_head, head_part, require_no_names, require_ways
@@ -76,11 +72,11 @@ def evaluate(
         replay: Such a file, whose episodes are used in place of new ones.
         device: ``"auto"``, ``"cpu"``, ``"mps"``, ``"cuda"`` or ``"cuda:N"``.
         precision: ``"auto"``, ``"float32"`` or ``"bfloat16"``.
-        label_column: The column that holds the labels, if that is not plain.
-        path_column: The column that holds the images, if that is not plain.
+        label_column: The column that holds the labels, if it cannot be guessed.
+        path_column: The column that holds the images, if it cannot be guessed.
 
     Returns:
-        The accuracy, its interval, and all that must be said beside it.
+        The accuracy, its interval, and the marks that qualify it.
 
     Example:
         ```python
@@ -88,23 +84,12 @@ def evaluate(
         print(result.accuracy, result.ci95, result.marks)
         ```
     """
-    request = EpisodeRequest(
-        protocol=protocol,
-        split=split,
-        ways=ways,
-        shots=one_count(shots, protocol),
-        queries=queries,
-        episodes=episodes,
-        seed=seed,
-        imbalance=imbalance,
-        save_episodes=save_episodes,
-        replay=replay,
-    )
-    return evaluate_at_shots(model, data, request, head, overrides, device, precision, label_column, path_column)[0]
+    request = EvaluationRequest.from_arguments(locals(), single_shot_count(shots, protocol))
+    return evaluate_at_shots(model, data, request, head, overrides)[0]
 
 
-def one_count(shots: int | None, protocol: str) -> list[int] | None:
-    """The ``shots`` of a request that must give one result, and no curve."""
+def single_shot_count(shots: int | None, protocol: str) -> list[int] | None:
+    """The ``shots`` of a request that must give one result, not a curve."""
     if isinstance(shots, Iterable):
         raise UsageError("shots must be one number here. For several, use fewsight.accuracy_curve.")
     if shots is None:
@@ -113,31 +98,30 @@ def one_count(shots: int | None, protocol: str) -> list[int] | None:
 
 
 def evaluate_at_shots(
-    model: Model,
-    data: DataLike,
-    request: EpisodeRequest,
-    head: str | None,
-    overrides: Mapping[str, Any] | None,
-    device: str,
-    precision: str,
-    label_column: str | None,
-    path_column: str | None,
+    model: Model, data: DataLike, request: EvaluationRequest, head: str | None, overrides: Mapping[str, Any] | None
 ) -> list[Evaluation]:
     """``evaluate`` at each of the ``request``'s numbers of shots."""
-    ranks.init_process_group()
-    runtime = Runtime.choose(device, precision)
-    subject = ranks.on_every_rank(lambda: EvaluatedModel(model, head, overrides))
-    source = ranks.on_every_rank(lambda: open_data(data, label_column, path_column))
-    classes = ranks.on_every_rank(lambda: evaluation_classes(source, request.split, subject.recorded))
-    plan = ranks.on_every_rank(lambda: request.plan(source, classes))
-    subject.predictor.require_ways(plan.ways)
+    runtime = request.start_runtime()
+    evaluated = ranks.on_every_rank(lambda: EvaluatedModel(model, head, overrides))
+    plan = plan_episodes([evaluated], data, request)
     plan.save(request.save_episodes)
-    if seen := subject.seen(plan.classes):
+    if seen := evaluated.seen(plan.classes):
         log.warning(
             f"{plan.classes.place}: the model was trained on {counted(len(seen), 'class')} of the same name "
             f"({some(seen)}), so this is not a test on unseen classes."
         )
-    return subject.test(plan, runtime)
+    return evaluated.test(plan, runtime)
+
+
+def plan_episodes(models: list[EvaluatedModel], data: DataLike, request: EvaluationRequest) -> EvaluationPlan:
+    """The episodes that all the ``models`` are to answer. No image is decoded yet."""
+    source = ranks.on_every_rank(lambda: open_data(data, request.label_column, request.path_column))
+    # A model that was trained on a folder without splits is tested only on the classes that its run held out.
+    choices = ranks.on_every_rank(lambda: [evaluation_classes(source, request.split, m.run_classes) for m in models])
+    plan = ranks.on_every_rank(lambda: request.plan(source, min(choices, key=lambda choice: len(choice.files))))
+    for model in models:
+        model.predictor.require_ways(plan.ways)
+    return plan
 
 
 @torch.no_grad()

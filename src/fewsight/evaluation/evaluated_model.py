@@ -1,11 +1,14 @@
-"""A model that is about to be tested, and what its results must say of it."""
+"""A model that is loaded for evaluation: its predictor, and the facts about it that its results record."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, Protocol, TypeGuard
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from fewsight.accel import reusing_memory, sharing_cores
 from fewsight.classifier.presets import choose_backbones
@@ -13,48 +16,130 @@ from fewsight.core import ranks
 from fewsight.core.device import Runtime
 from fewsight.core.errors import UsageError
 from fewsight.core.progress import log
-from fewsight.data.decoded import decode_classes
+from fewsight.core.recipe import Part, Preprocessing
+from fewsight.core.settings import Settings, check
+from fewsight.data.decoded import ImageSet, decode_classes
+from fewsight.data.episodes import Episodes
 from fewsight.data.folders import ClassFiles
 from fewsight.data.labelled import LabelledData
 from fewsight.data.names import text_key
-from fewsight.data.pixel_rule import NEW_RULE
+from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 from fewsight.data.splits import knows_classes
 from fewsight.evaluation.feature_cache import with_cached_features
-from fewsight.evaluation.plan import EvaluationPlan
-from fewsight.evaluation.predictors import HeadPredictor, Predictor, Profile, live_backbone, live_model
-from fewsight.evaluation.result import Evaluation, benchmark_fields, summarise, worst_episodes
-from fewsight.methods import HEADS
+from fewsight.evaluation.protocol import EvaluationPlan
+from fewsight.evaluation.result import Evaluation, ModelProfile, benchmark_fields, summarise, worst_episodes
+from fewsight.evaluation.runner import predict_each
+from fewsight.methods import HEADS, ClassTexts
+from fewsight.models.backbones.own import OwnBackbone
 from fewsight.models.card import ModelCard
-from fewsight.models.loading import LoadedBackbone, load_backbone
-from fewsight.models.network import FewShotModel
-from fewsight.models.weights import warn_if_untrained
+from fewsight.models.encoder import Encoder
+from fewsight.models.loading import LoadedBackbone, class_texts, load_backbone
+from fewsight.models.network import FewShotModel, head_part
+from fewsight.models.weights import load_weights, warn_if_untrained
 
 Model = str | Path | nn.Module
 _PRESET = "preset:"
 _CLASSIFIER_HEADS = ("auto", "probe")
 
 
+class Predictor(Protocol):
+    """Answers the queries of episodes: a network with a head, or the classifier that ``fit`` makes."""
+
+    @property
+    def method(self) -> str: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def encoders(self) -> list[Encoder]: ...
+    @property
+    def preprocessing(self) -> Preprocessing: ...
+    @property
+    def transductive(self) -> bool: ...
+    @property
+    def reads_names(self) -> bool: ...
+    def require_ways(self, ways: int) -> None: ...
+    def read_names(self, classes: list[str]) -> None: ...
+    def predict(self, images: ImageSet, tests: Sequence[Episodes], runtime: Runtime) -> list[Tensor]: ...
+
+
+@dataclass
+class HeadPredictor:
+    """Predictor for a network with a head.
+
+    ``backbone`` embeds the class names, for a head that needs them. A module in memory has none.
+    """
+
+    network: FewShotModel
+    backbone: LoadedBackbone | None = None
+    texts: ClassTexts | None = None
+
+    @property
+    def method(self) -> str:
+        return self.network.method
+
+    @property
+    def settings(self) -> Settings:
+        return self.network.head.settings
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [self.network.encoder]
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.network.encoder.preprocessing
+
+    @property
+    def transductive(self) -> bool:
+        return self.network.head.traits.transductive
+
+    @property
+    def reads_names(self) -> bool:
+        return self.network.head.traits.needs_names
+
+    def require_ways(self, ways: int) -> None:
+        self.network.require_ways(ways)
+
+    def read_names(self, classes: list[str]) -> None:
+        if self.backbone and self.reads_names:
+            self.texts = class_texts(self.backbone, self.network.head, classes)
+
+    def predict(self, images: ImageSet, tests: Sequence[Episodes], runtime: Runtime) -> list[Tensor]:
+        """For each test, the predicted way [E, Q] of every query."""
+        self.network.run_on(runtime)
+        answers = predict_each(self.network, images, tests, keep=True, texts=self.texts)
+        self.network.cpu()  # frees the device for the next model
+        return answers
+
+
 class EvaluatedModel:
-    """``recorded`` are the classes of the model's own run, by split. Only a model file has a ``card``."""
+    """A model that is loaded for evaluation.
+
+    ``run_classes`` are the classes of the model's own run, by split. Only a model file has a ``card``.
+    """
 
     def __init__(
-        self, model: Model, head: str | None, overrides: Mapping[str, Any] | None = None, spare_head: str | None = None
+        self,
+        model: Model,
+        head: str | None,
+        overrides: Mapping[str, Any] | None = None,
+        default_head: str | None = None,
     ) -> None:
-        """``spare_head`` is for a backbone that has none."""
+        """``head`` replaces the model's own, and ``default_head`` is used only for a backbone that has none."""
         self.card: ModelCard | None = None
         self.predictor: Predictor
         if isinstance(model, nn.Module):
-            head = head or (None if isinstance(model, FewShotModel) else spare_head)
-            self.name, self.predictor = type(model).__name__, _live_predictor(model, head, overrides)
+            head = head or (None if isinstance(model, FewShotModel) else default_head)
+            self.name, self.predictor = type(model).__name__, _module_predictor(model, head, overrides)
         else:
             preset = str(model).removeprefix(_PRESET) if str(model).startswith(_PRESET) else None
             names = choose_backbones([], preset) if preset is not None else [str(model)]
-            sources = [with_cached_features(load_backbone(name)) for name in names]
-            head = head or ("auto" if preset else None if sources[0].card else spare_head)
-            self.name, self.card, self.predictor = str(model), sources[0].card, _predictor(sources, head, overrides)
+            backbones = [with_cached_features(load_backbone(name)) for name in names]
+            head = head or ("auto" if preset else None if backbones[0].card else default_head)
+            self.name, self.card, self.predictor = str(model), backbones[0].card, _predictor(backbones, head, overrides)
         self.pretrained = self.card.pretrained if self.card else self.predictor.encoders[0].backbone.pretrained
         self.unknown_classes = self.card.unknown_classes if self.card else isinstance(model, nn.Module)
-        self.recorded = self.card.run.classes if self.card else {"train": []}
+        self.run_classes = self.card.run.classes if self.card else {"train": []}
         if self.card:
             train = self.card.run.recipe.train
             if (done := (train.schedule_start or 0) + self.card.steps_done) < train.schedule_length:
@@ -63,13 +148,13 @@ class EvaluatedModel:
         self.untrained = warn_if_untrained(self.name, self.card, network)
 
     def seen(self, classes: ClassFiles) -> list[str]:
-        """Those of ``classes`` that any run in the model's chain was trained on."""
+        """The ``classes`` that the model's run, or any run that it started from, was trained on."""
         return classes_among(classes.files, self.card.run.classes_in_chain("train") if self.card else [])
 
     def test(self, plan: EvaluationPlan, runtime: Runtime) -> list[Evaluation]:
-        """One result for each of the plan's tests."""
+        """Evaluate the model on the plan's episodes: one result for each number of shots."""
         predictor, card, source, classes = self.predictor, self.card, plan.source, plan.classes
-        # First, so that the text tower has left the memory before the images enter it.
+        # The names come first, so that the text encoder is freed before the images are loaded.
         ranks.on_every_rank(lambda: predictor.read_names(list(classes.files)))
         rule = ranks.on_every_rank(lambda: classes.pixel_rule(card.run.pixel_rule if card else NEW_RULE))
         images = ranks.on_every_rank(lambda: decode_classes(classes, predictor.preprocessing, rule))
@@ -95,7 +180,7 @@ class EvaluatedModel:
             "seen_classes": self.seen(classes),
             "cross_domain": self._cross_domain(source, classes),
             **benchmark_fields(source.folder, predictor.preprocessing.image_size),
-            "profile": Profile.of(predictor, card, rule),
+            "profile": _profile(predictor, card, rule),
         }
         results = []
         for own, (protocol, episodes) in zip(answers, plan.tests, strict=True):
@@ -109,37 +194,83 @@ class EvaluatedModel:
         return not any(knows_classes(source, classes, card.run.classes) for card in self.card.chain)
 
 
-def _is_the_classifiers(head: str | None) -> TypeGuard[str]:
+def classes_among(names: Iterable[str], known: Iterable[str]) -> list[str]:
+    """The ``names`` that stand for one of the ``known`` classes."""
+    keys = set(map(_class_key, known))
+    return [name for name in names if _class_key(name) in keys]
+
+
+def _class_key(name: str) -> str:
+    """A class's name in comparable form. Stanford Dogs' "n02085620-Chihuahua" is ImageNet's "n02085620"."""
+    return name[:9] if re.match(r"n\d{8}-", name) else text_key(name)
+
+
+def _predictor(backbones: list[LoadedBackbone], head: str | None, overrides: Mapping[str, Any] | None) -> Predictor:
+    if _is_classifier_head(head):
+        return _classifier_predictor(backbones, head, overrides)
+    if len(backbones) > 1:
+        raise UsageError(f"The head '{head}' takes one backbone. For several, use the head 'auto' or 'probe'.")
+    return HeadPredictor(backbones[0].with_head(head, overrides), backbones[0])
+
+
+def _module_predictor(module: nn.Module, head: str | None, overrides: Mapping[str, Any] | None) -> Predictor:
+    if _is_classifier_head(head):
+        backbone, overrides = _module_backbone(module, overrides)
+        return _classifier_predictor([backbone], head, overrides)
+    return HeadPredictor(_module_model(module, head, overrides))
+
+
+def _is_classifier_head(head: str | None) -> TypeGuard[str]:
     return head in _CLASSIFIER_HEADS and head not in HEADS  # a plugin's head may have taken the name
 
 
-def _classifier_predictor(sources: list[LoadedBackbone], head: str, overrides: Mapping[str, Any] | None) -> Predictor:
+def _classifier_predictor(backbones: list[LoadedBackbone], head: str, overrides: Mapping[str, Any] | None) -> Predictor:
     from fewsight.evaluation.classifier_predictor import ClassifierPredictor  # the classifier is slow to import
 
-    return ClassifierPredictor(sources, head, overrides)
+    return ClassifierPredictor(backbones, head, overrides)
 
 
-def _predictor(sources: list[LoadedBackbone], head: str | None, overrides: Mapping[str, Any] | None) -> Predictor:
-    if _is_the_classifiers(head):
-        return _classifier_predictor(sources, head, overrides)
-    if len(sources) > 1:
-        raise UsageError(f"The head '{head}' takes one backbone. For several, use the head 'auto' or 'probe'.")
-    return HeadPredictor(sources[0].with_head(head, overrides), sources[0])
+def _module_backbone(module: nn.Module, overrides: Mapping[str, Any] | None) -> tuple[LoadedBackbone, dict[str, Any]]:
+    """A copy of the module's backbone, and the ``overrides`` that are left for its head.
+
+    For a plain backbone, the "data.KEY" overrides say how images are preprocessed.
+    """
+    name, overrides = type(module).__name__, dict(overrides or {})
+    if isinstance(module, FewShotModel):
+        return LoadedBackbone(name, deepcopy(module.encoder).float().eval(), None, {}), overrides
+    data = {key.removeprefix("data."): overrides.pop(key) for key in list(overrides) if key.startswith("data.")}
+    preprocessing = check(Preprocessing, data, "data.")
+    if "image_size" not in data:
+        log.warning(
+            f"{name} is given images of {preprocessing.image_size} px. If it was trained at another size, "
+            "say so, as in overrides={'data.image_size': 84}."
+        )
+    return LoadedBackbone(
+        name, Encoder(OwnBackbone(deepcopy(module).float().eval()), preprocessing), None, {}
+    ), overrides
 
 
-def _live_predictor(module: nn.Module, head: str | None, overrides: Mapping[str, Any] | None) -> Predictor:
-    if _is_the_classifiers(head):
-        source, overrides = live_backbone(module, overrides)
-        return _classifier_predictor([source], head, overrides)
-    return HeadPredictor(live_model(module, head, overrides))
+def _module_model(module: nn.Module, head: str | None, overrides: Mapping[str, Any] | None) -> FewShotModel:
+    """A model from a copy of the module, so that the caller's keeps its device and its mode."""
+    if not isinstance(module, FewShotModel) or head not in (None, module.method):
+        backbone, overrides = _module_backbone(module, overrides)
+        return backbone.with_head(head, overrides)
+    copy = deepcopy(module).float().eval()
+    if not overrides:
+        return copy
+    with torch.random.fork_rng([]):
+        part = head_part(Part(name=copy.method, **copy.head.settings.model_dump()), overrides)
+        changed = FewShotModel(copy.encoder, part).eval()
+    load_weights(changed.head, copy.head.state_dict(), Path(type(module).__name__))
+    return changed
 
 
-def classes_among(names: Iterable[str], known: Iterable[str]) -> list[str]:
-    """Those of ``names`` that stand for one of the ``known`` classes."""
-    identities = set(map(_identity, known))
-    return [name for name in names if _identity(name) in identities]
+def _profile(predictor: Predictor, card: ModelCard | None, pixel_rule: PixelRule) -> ModelProfile:
+    name = card.run.recipe.backbone.name if card else "a network"
+    backbone = ", and ".join(f"{name} with {_size_in_words(encoder)}" for encoder in predictor.encoders)
+    return ModelProfile(card, backbone, predictor.preprocessing, pixel_rule, predictor.settings)
 
 
-def _identity(name: str) -> str:
-    """Stanford Dogs' "n02085620-Chihuahua" is ImageNet's "n02085620"."""
-    return name[:9] if re.match(r"n\d{8}-", name) else text_key(name)
+def _size_in_words(encoder: Encoder) -> str:
+    weights, (channels, height, width) = sum(weight.numel() for weight in encoder.parameters()), encoder.shape
+    return f"{weights:,} weights and a map of {channels} × {height} × {width}"

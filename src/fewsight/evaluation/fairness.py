@@ -1,4 +1,4 @@
-"""What differs between models besides their methods, and which are only seeds of one recipe."""
+"""Checks that a comparison is fair: how its models differ besides their methods, and which are seeds of one recipe."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -9,13 +9,12 @@ from fewsight.core.errors import FewsightError, counted, some
 from fewsight.core.recipe import Stage
 from fewsight.evaluation.evaluated_model import classes_among
 from fewsight.evaluation.paired import SeedGroup
-from fewsight.evaluation.predictors import Profile
-from fewsight.evaluation.result import Evaluation
+from fewsight.evaluation.result import Evaluation, ModelProfile
 from fewsight.models.card import ModelCard
 from fewsight.models.network import complete_recipe
 
 # These keys do not change the weights, or have a caution of their own.
-_NOTED_ELSEWHERE = {"steps", "start_from", "schedule_start", "checkpoint_every"}
+_IGNORED_TRAIN_KEYS = {"steps", "start_from", "schedule_start", "checkpoint_every"}
 
 
 def require_unseen(place: object, model: str, seen: list[str]) -> None:
@@ -27,7 +26,7 @@ def require_unseen(place: object, model: str, seen: list[str]) -> None:
 
 
 def require_same_episodes(results: list[Evaluation]) -> None:
-    """A paired difference means nothing unless both sides answered the same queries from the same shots."""
+    """Raise an error unless all the results are of the same episodes, without which they cannot be paired."""
     for first, other in combinations(results, 2):
         same_images = None in (first.images_digest, other.images_digest) or first.images_digest == other.images_digest
         if first.episodes_digest is None or first.episodes_digest != other.episodes_digest or not same_images:
@@ -50,7 +49,7 @@ def are_seeds(first: Evaluation, second: Evaluation) -> bool:
 
 
 def seed_groups(results: list[Evaluation]) -> list[list[int]]:
-    """Positions in ``results``."""
+    """The positions in ``results``, grouped so that the seeds of one recipe stand together."""
     groups: list[list[int]] = []
     for position, result in enumerate(results):
         if home := next((group for group in groups if all(are_seeds(result, results[i]) for i in group)), None):
@@ -119,7 +118,7 @@ def cautions(groups: list[SeedGroup]) -> list[str]:
 def _differing(
     what: str, among: Mapping[str, Any], describe: Callable[[Any], str], key: Callable[[Any], str] | None = None
 ) -> str | None:
-    """Models are alike if they agree in ``key``, or without one, in their description."""
+    """A caution if the models differ in ``key``, or by default in their description."""
     sides: dict[str, list[str]] = {}
     for name, model in among.items():
         sides.setdefault((key or describe)(model), []).append(name)
@@ -128,7 +127,7 @@ def _differing(
 
 
 def _differing_keys(what: str, among: Mapping[str, Any], table: Callable[[Any], dict[str, Any]]) -> str | None:
-    """Each side is described by the keys of its ``table`` on which the models disagree."""
+    """A caution if the models' ``table``s differ, which lists only the keys that differ."""
     tables = {name: table(model) for name, model in among.items()}
 
     def describe(own: dict[str, Any]) -> str:
@@ -154,8 +153,8 @@ def _differing_data(cards: dict[str, ModelCard]) -> list[str | None]:
     ]
 
 
-def _differing_backbones(profiles: dict[str, Profile]) -> list[str | None]:
-    """Within each kind of backbone, since settings such as dropout change neither its weights nor its map."""
+def _differing_backbones(profiles: dict[str, ModelProfile]) -> list[str | None]:
+    """Cautions for settings, such as dropout, that differ within one kind of backbone."""
     kinds: dict[str, dict[str, dict[str, Any]]] = {}
     for name, profile in profiles.items():
         if profile.card:
@@ -175,7 +174,7 @@ def _starting_point(card: ModelCard) -> str:
 
 
 def _training_setup(card: ModelCard) -> dict[str, Any]:
-    settings = {key: value for key, value in card.run.recipe.train if key not in _NOTED_ELSEWHERE}
+    settings = {key: value for key, value in card.run.recipe.train if key not in _IGNORED_TRAIN_KEYS}
     return settings | {"precision": card.run.precision}
 
 
@@ -189,7 +188,7 @@ def _listed(settings: dict[str, Any]) -> str:
 
 
 def _plans(chain: list[ModelCard]) -> str:
-    """All that decided the weights of these runs, except their seeds. Where a source lay is no part of it."""
+    """A key for all that decided these runs' weights, except their seeds and the paths that they started from."""
     without: Any = {"description": True, "train": {"start_from"}}
     plans = [
         [card.run.recipe.model_dump(exclude=without), card.run.fingerprints, card.run.plugins, card.steps_done]

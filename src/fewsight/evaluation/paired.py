@@ -1,4 +1,4 @@
-"""Differences between models that answered the same episodes."""
+"""Paired differences between models that answered the same episodes."""
 
 from dataclasses import dataclass
 
@@ -26,7 +26,7 @@ class SeedGroup:
 
     @property
     def ci95(self) -> float:
-        """Over episodes alone."""
+        """The half-width of the 95% interval over episodes, without the noise between seeds."""
         return mean_with_interval(self.episode_accuracies)[1]
 
     @property

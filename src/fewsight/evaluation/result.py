@@ -1,9 +1,4 @@
-"""Means and intervals.
-
-Where an evaluation went wrong: classes, pairs of classes and episodes.
-
-What an evaluation found.
-"""
+"""The result of an evaluation, and its computation from the predicted ways."""
 
 import zlib
 from dataclasses import asdict, dataclass, field, fields
@@ -17,27 +12,29 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from fewsight.core.files import short_digest
-from fewsight.data.benchmarks import DataCopy, prepared_dataset
+from fewsight.core.recipe import Preprocessing
+from fewsight.core.settings import Settings
+from fewsight.data.benchmarks import DataCopy, benchmarks, prepared_dataset
 from fewsight.data.decoded import ClassSet
 from fewsight.data.episodes import EMPTY, Episodes, ProtocolName, looked_up
-from fewsight.evaluation.predictors import Profile
+from fewsight.data.labelled import open_data
+from fewsight.data.pixel_rule import PixelRule
 from fewsight.evaluation.protocol import Protocol
+from fewsight.models.card import ModelCard
 from fewsight.models.weights import Untrained
-
-
-def mean_with_interval(values: np.ndarray) -> tuple[float, float]:
-    """The mean of two or more independent values, and the half-width of Student's 95% interval for it."""
-    error = values.std(ddof=1) / np.sqrt(len(values))
-    return float(values.mean()), float(stdtrit(len(values) - 1, 0.975) * error)
-
 
 _MAX_CONFUSIONS = 100
 _WORST_EPISODES = 3
 
+_NOT_IN_JSON = ("episode_accuracies", "worst_episodes", "profile")
+
 
 @dataclass(frozen=True)
 class Confusion:
-    """``count`` queries of ``label`` were taken for another class, of the ``met`` in episodes that had both."""
+    """A common mistake: ``count`` queries of ``label`` were predicted as ``taken_for``.
+
+    ``met`` counts the queries of ``label`` in episodes that had both classes.
+    """
 
     label: str
     taken_for: str
@@ -45,8 +42,8 @@ class Confusion:
     met: int
 
 
-class Way(NamedTuple):
-    """One class of an episode. ``mistakes`` are the wrongly answered of its ``queries``, each with that answer."""
+class EpisodeClass(NamedTuple):
+    """One class of an episode. ``mistakes`` are its misclassified queries, each with the predicted class."""
 
     label: str
     shots: list[Path]
@@ -54,64 +51,24 @@ class Way(NamedTuple):
     mistakes: list[tuple[Path, str]]
 
 
-class BadEpisode(NamedTuple):
+class WorstEpisode(NamedTuple):
     number: int
     accuracy: float
-    ways: list[Way]
+    ways: list[EpisodeClass]
 
 
-def episode_accuracies(episodes: Episodes, answers: Tensor) -> np.ndarray:
-    """In percent. ``answers`` [E, Q] are the predicted ways, here and below."""
-    asked = episodes.targets != EMPTY
-    return 100 * (((answers == episodes.targets) & asked).sum(1).double() / asked.sum(1)).numpy()
+@dataclass(frozen=True)
+class ModelProfile:
+    """What an evaluation records of its model, so that a later comparison can check that it is fair.
 
+    ``backbone`` is a description. A pretrained backbone or a module in memory has no ``card``.
+    """
 
-def class_accuracy(images: ClassSet, episodes: Episodes, answers: Tensor) -> dict[str, float]:
-    real = episodes.targets != EMPTY
-    labels = images.labels[episodes.queries[real]]
-    asked = torch.bincount(labels, minlength=len(images.classes)).tolist()
-    right = torch.bincount(labels[(answers == episodes.targets)[real]], minlength=len(images.classes)).tolist()
-    return {name: 100 * r / a for name, r, a in zip(images.classes, right, asked, strict=True) if a}
-
-
-def confusions(images: ClassSet, episodes: Episodes, answers: Tensor) -> list[Confusion]:
-    """The commonest mistakes first."""
-    ways, total = looked_up(images.labels, episodes.support[..., 0]), len(images.classes)  # [E, N]
-    targets, real = episodes.targets.clamp_min(0), episodes.targets != EMPTY
-    codes = ways.gather(1, targets) * total + ways.gather(1, answers.clamp_min(0))
-    pairs, counts = np.unique(codes.numpy()[(answers != episodes.targets).numpy()], return_counts=True)
-    query_counts = torch.zeros_like(ways).scatter_add_(1, targets, real.long()).numpy()
-    commonest = np.argsort(-counts, kind="stable")[:_MAX_CONFUSIONS]
-    among = cache(lambda label: ways.numpy() == label)
-    beside = cache(lambda label: among(label).any(1))
-    queries = cache(lambda label: query_counts.sum(1, where=among(label)))
-    found = []
-    for place in commonest:
-        own, other = divmod(int(pairs[place]), total)
-        met = int(queries(own)[beside(other)].sum())
-        found.append(Confusion(images.classes[own], images.classes[other], int(counts[place]), met))
-    return found
-
-
-def worst_episodes(images: ClassSet, paths: list[Path], episodes: Episodes, answers: Tensor) -> list[BadEpisode]:
-    """``paths`` are the files of the set's images, in its order."""
-    accuracies, labels, worst = episode_accuracies(episodes, answers), images.labels, []
-    for number in accuracies.argsort(kind="stable")[:_WORST_EPISODES].tolist():
-        (support,), (queries,), (targets,) = episodes.one(number)
-        counts = targets.bincount(minlength=len(support)).tolist()
-        ways = [
-            Way(images.classes[labels[shots[0]]], [paths[shot] for shot in shots if shot != EMPTY], count, [])
-            for shots, count in zip(support.tolist(), counts, strict=True)
-        ]
-        rows = torch.stack([queries, targets, answers[number, : len(queries)]], 1)
-        for image, target, answer in rows.tolist():
-            if answer != target:
-                ways[target].mistakes.append((paths[image], ways[answer].label))
-        worst.append(BadEpisode(number, float(accuracies[number]), ways))
-    return worst
-
-
-_NOT_IN_JSON = ("episode_accuracies", "worst_episodes", "profile")
+    card: ModelCard | None
+    backbone: str
+    preprocessing: Preprocessing
+    pixel_rule: PixelRule
+    head_settings: Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,11 +95,11 @@ class Evaluation:
         method: The name of the head.
         data: The data, as it was named.
         split: The part of the data that was tested.
-        precision: The type of number that the backbone ran in.
-        class_accuracy: For each class that was drawn, the percent of its queries that were answered rightly.
+        precision: The floating-point type that the backbone ran in.
+        class_accuracy: For each class that was drawn, the percent of its queries that were classified correctly.
         seen_classes: The tested classes that share a name with one that the model was trained on.
         cross_domain: The model was trained on another data set.
-        unknown_classes: Nothing says which classes the weights were trained on, so no leak could be looked for.
+        unknown_classes: Nothing says which classes the weights were trained on, so overlap could not be checked.
         untrained: The part that still has its random weights, if any: ``"model"`` or ``"head"``.
         training_steps: The steps of the model's run and of all the runs that it started from.
         training_seconds: The time that those steps took.
@@ -198,8 +155,8 @@ class Evaluation:
     images_digest: str | None = field(default=None, repr=False)
     confusions: list[Confusion] = field(repr=False)
     episode_accuracies: np.ndarray = field(repr=False, compare=False)
-    worst_episodes: list[BadEpisode] = field(repr=False, compare=False)  # for the report
-    profile: Profile | None = field(default=None, repr=False, compare=False)  # for the cautions of a comparison
+    worst_episodes: list[WorstEpisode] = field(repr=False, compare=False)  # for the report
+    profile: ModelProfile | None = field(default=None, repr=False, compare=False)  # for the cautions of a comparison
 
     def as_dict(self) -> dict[str, Any]:
         """What ``evaluate --json`` prints."""
@@ -209,7 +166,7 @@ class Evaluation:
 
     @property
     def marks(self) -> list[str]:
-        """What must be said wherever the accuracy is."""
+        """The labels that qualify the accuracy, and are shown wherever it is."""
         marks = {
             "transductive": self.transductive,
             "pretrained": self.pretrained,
@@ -234,7 +191,7 @@ class Evaluation:
 
     @property
     def sampling(self) -> str:
-        """The same without the shots, for the caption of a table that has them in its headings."""
+        """The ``setting`` without the shots, for the caption of a table that has them in its headings."""
         if self.protocol == "all-way":
             images = f"{self.split if self.division_seed is None else 'held-out'} images"
             return f"{self.ways} classes, {self.test_images:,} {images}, {self.episodes} draws, seed {self.seed}"
@@ -247,19 +204,8 @@ class Evaluation:
         return f"{text}. {self.data_copy.description}" if self.data_copy else text
 
 
-def benchmark_fields(folder: Path, input_size: int) -> dict[str, Any]:
-    """The fields of an ``Evaluation`` that describe a prepared benchmark, for a model with inputs of that size."""
-    dataset = prepared_dataset(folder)
-    return {
-        "benchmark": dataset and dataset.benchmark,
-        "data_mark": dataset and dataset.mark,
-        "data_copy": dataset and dataset.data_copy,
-        "upscaled": bool(dataset and dataset.image_size and dataset.image_size < input_size),
-    }
-
-
 def summarise(answers: Tensor, episodes: Episodes, protocol: Protocol, images: ClassSet, **facts: Any) -> Evaluation:
-    """``answers`` [E, Q] are the predicted ways. ``facts`` are the fields that describe the model."""
+    """The evaluation for ``answers`` [E, Q], the predicted ways. ``facts`` are its fields on the model and data."""
     accuracies = episode_accuracies(episodes, answers)
     accuracy, ci95 = mean_with_interval(accuracies)
     return Evaluation(
@@ -276,8 +222,90 @@ def summarise(answers: Tensor, episodes: Episodes, protocol: Protocol, images: C
     )
 
 
+def mean_with_interval(values: np.ndarray) -> tuple[float, float]:
+    """The mean of two or more independent values, and the half-width of Student's 95% interval for it."""
+    error = values.std(ddof=1) / np.sqrt(len(values))
+    return float(values.mean()), float(stdtrit(len(values) - 1, 0.975) * error)
+
+
+def episode_accuracies(episodes: Episodes, answers: Tensor) -> np.ndarray:
+    """Each episode's accuracy [E] in percent. ``answers`` [E, Q] are the predicted ways, here and below."""
+    asked = episodes.targets != EMPTY
+    return 100 * (((answers == episodes.targets) & asked).sum(1).double() / asked.sum(1)).numpy()
+
+
+def class_accuracy(images: ClassSet, episodes: Episodes, answers: Tensor) -> dict[str, float]:
+    real = episodes.targets != EMPTY
+    labels = images.labels[episodes.queries[real]]
+    asked = torch.bincount(labels, minlength=len(images.classes)).tolist()
+    right = torch.bincount(labels[(answers == episodes.targets)[real]], minlength=len(images.classes)).tolist()
+    return {name: 100 * r / a for name, r, a in zip(images.classes, right, asked, strict=True) if a}
+
+
+def confusions(images: ClassSet, episodes: Episodes, answers: Tensor) -> list[Confusion]:
+    """The commonest mistakes first."""
+    ways, total = looked_up(images.labels, episodes.support[..., 0]), len(images.classes)  # [E, N]
+    targets, real = episodes.targets.clamp_min(0), episodes.targets != EMPTY
+    codes = ways.gather(1, targets) * total + ways.gather(1, answers.clamp_min(0))
+    pairs, counts = np.unique(codes.numpy()[(answers != episodes.targets).numpy()], return_counts=True)
+    query_counts = torch.zeros_like(ways).scatter_add_(1, targets, real.long()).numpy()
+    commonest = np.argsort(-counts, kind="stable")[:_MAX_CONFUSIONS]
+    among = cache(lambda label: ways.numpy() == label)
+    beside = cache(lambda label: among(label).any(1))
+    queries = cache(lambda label: query_counts.sum(1, where=among(label)))
+    found = []
+    for place in commonest:
+        own, other = divmod(int(pairs[place]), total)
+        met = int(queries(own)[beside(other)].sum())
+        found.append(Confusion(images.classes[own], images.classes[other], int(counts[place]), met))
+    return found
+
+
+def worst_episodes(images: ClassSet, paths: list[Path], episodes: Episodes, answers: Tensor) -> list[WorstEpisode]:
+    """The episodes with the lowest accuracy. ``paths`` are the files of ``images``, in their order."""
+    accuracies, labels, worst = episode_accuracies(episodes, answers), images.labels, []
+    for number in accuracies.argsort(kind="stable")[:_WORST_EPISODES].tolist():
+        (support,), (queries,), (targets,) = episodes.one(number)
+        counts = targets.bincount(minlength=len(support)).tolist()
+        ways = [
+            EpisodeClass(images.classes[labels[shots[0]]], [paths[shot] for shot in shots if shot != EMPTY], count, [])
+            for shots, count in zip(support.tolist(), counts, strict=True)
+        ]
+        rows = torch.stack([queries, targets, answers[number, : len(queries)]], 1)
+        for image, target, answer in rows.tolist():
+            if answer != target:
+                ways[target].mistakes.append((paths[image], ways[answer].label))
+        worst.append(WorstEpisode(number, float(accuracies[number]), ways))
+    return worst
+
+
 def _episodes_digest(images: ClassSet, episodes: Episodes) -> str:
     drawn = [
         [*index.shape, zlib.crc32(index.contiguous().numpy().data)] for index in (episodes.support, episodes.queries)
     ]
     return short_digest([images.classes, images.counts.tolist(), drawn])
+
+
+def benchmark_fields(folder: Path, input_size: int) -> dict[str, Any]:
+    """The fields of an ``Evaluation`` that describe a prepared benchmark, for a model with inputs of that size."""
+    dataset = prepared_dataset(folder)
+    return {
+        "benchmark": dataset and dataset.benchmark,
+        "data_mark": dataset and dataset.mark,
+        "data_copy": dataset and dataset.data_copy,
+        "upscaled": bool(dataset and dataset.image_size and dataset.image_size < input_size),
+    }
+
+
+def data_name(root: Path, label_column: str | None = None, path_column: str | None = None) -> str:
+    """The data's name in tables and file names. It is a benchmark's bare name only for the standard set."""
+    if dataset := prepared_dataset(root):
+        return f"{dataset.benchmark} ({dataset.mark})" if dataset.mark else dataset.benchmark
+    source, known = open_data(root, label_column, path_column), benchmarks()
+    splits = {split: source.classes(split).files for split in source.splits}
+    total = sum(len(files) for classes in splits.values() for files in classes.values())
+    for name, standard in known.items():
+        if total == standard.images and all(set(c) == splits.get(s, {}).keys() for s, c in standard.classes.items()):
+            return name
+    folder = root.resolve().name
+    return f"{folder} (not the standard set)" if folder in known else folder

@@ -1,6 +1,6 @@
-"""Text and tables in Markdown, LaTeX and CSV. Names are the user's, so each format escapes them.
+"""The table of accuracies that comparisons, sweeps and experiments share, in Markdown, LaTeX and CSV.
 
-The table of accuracies that comparisons, sweeps and experiments share.
+Names are the user's, so each format escapes them.
 """
 
 import csv
@@ -34,58 +34,13 @@ _LATEX = str.maketrans(
     }
 )
 
-
-def markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*\[\]|&~$]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-
-
-def latex_text(text: str) -> str:
-    return printable(text).translate(_LATEX)
-
-
-def markdown_list(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {markdown_text(line)}" for line in lines)
-
-
-def markdown_blocks(*blocks: str) -> str:
-    """Those that are not empty, as one document."""
-    return "\n\n".join(block.strip("\n") for block in blocks if block) + "\n"
-
-
-def markdown_table(grid: Grid) -> str:
-    """Of cells that are Markdown already."""
-    header, *rows = _padded(grid)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["-" * len(cell) for cell in header], *rows))
-
-
-def latex_table(caption: str, grid: Grid, alignment: str, above: Sequence[str] = ()) -> str:
-    """Of cells that are LaTeX already. The lines ``above`` stand over the header."""
-    header, *rows = (" & ".join(row) + r" \\" for row in _padded(grid))
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}", r"\smallskip", r"\small"]
-    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *above, header, r"\midrule", *rows]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]) + "\n"
-
-
-def csv_table(rows: Iterable[Sequence[object]]) -> str:
-    buffer = io.StringIO()
-    csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
-        [spreadsheet_text(printable(cell)) if isinstance(cell, str) else cell for cell in row] for row in rows
-    )
-    return buffer.getvalue()
-
-
-def _padded(grid: Grid) -> Grid:
-    widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
-    return [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in grid]
-
-
 Standing = Literal["best", "tied"]
 Label = tuple[str, ...]
 """What names a row: one text for each of the table's headings."""
 
 
 class Column(NamedTuple):
-    """``shots`` is None where they vary."""
+    """A data set and a number of shots, which is None where it varies."""
 
     data: str
     shots: int | None
@@ -93,7 +48,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
-    """In percent. ``ci95`` is over episodes, and ``by_seed`` has each run's accuracy."""
+    """One figure of a table, in percent. ``ci95`` is over episodes, and ``by_seed`` has each run's accuracy."""
 
     accuracy: float
     ci95: float
@@ -104,24 +59,6 @@ class Score:
     @property
     def seed_deviation(self) -> float | None:
         return stdev(self.by_seed) if len(self.by_seed) > 1 else None
-
-
-def standings(accuracies: Mapping[str, float], differ: Callable[[str, str], bool]) -> dict[str, Standing]:
-    """The best rows, and those that do not clearly ``differ`` from the best. A lone row is neither."""
-    if len(accuracies) < 2:
-        return {}
-    best = max(accuracies, key=accuracies.__getitem__)
-    found: dict[str, Standing] = {}
-    for name, accuracy in accuracies.items():
-        if accuracy == accuracies[best]:
-            found[name] = "best"
-        elif not differ(best, name):
-            found[name] = "tied"
-    return found
-
-
-def marked(name: str, marks: Sequence[str]) -> str:
-    return f"{name} ({', '.join(marks)})" if marks else name
 
 
 @dataclass(frozen=True)
@@ -220,7 +157,7 @@ class Table:
 
     @property
     def columns(self) -> list[Column]:
-        """Those of one data set stand together."""
+        """The columns in order, with those of one data set together."""
         columns = list(dict.fromkeys(column for scores in self.rows.values() for column in scores))
         order = _distinct(column.data for column in columns)
         return sorted(columns, key=lambda column: (order.index(column.data), column.shots or 0))
@@ -294,6 +231,73 @@ class Table:
             rules.append(rf"\cmidrule(lr){{{start}-{start + span - 1}}}")
             start += span
         return [" & ".join([""] * len(self.headings) + cells) + r" \\", " ".join(rules)]
+
+
+def standings(accuracies: Mapping[str, float], differ: Callable[[str, str], bool]) -> dict[str, Standing]:
+    """The best rows, and those that do not clearly ``differ`` from the best. A lone row is neither."""
+    if len(accuracies) < 2:
+        return {}
+    best = max(accuracies, key=accuracies.__getitem__)
+    found: dict[str, Standing] = {}
+    for name, accuracy in accuracies.items():
+        if accuracy == accuracies[best]:
+            found[name] = "best"
+        elif not differ(best, name):
+            found[name] = "tied"
+    return found
+
+
+def marked(name: str, marks: Sequence[str]) -> str:
+    return f"{name} ({', '.join(marks)})" if marks else name
+
+
+def result_path(out: Path, *words: str | None) -> Path:
+    """The path of a result's files without a suffix, named by the ``words`` that are not None."""
+    return out / re.sub(r"\W+", "-", "-".join(word for word in words if word)).strip("-")
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*\[\]|&~$]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def latex_text(text: str) -> str:
+    return printable(text).translate(_LATEX)
+
+
+def markdown_list(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {markdown_text(line)}" for line in lines)
+
+
+def markdown_blocks(*blocks: str) -> str:
+    """The blocks that are not empty, joined as one document."""
+    return "\n\n".join(block.strip("\n") for block in blocks if block) + "\n"
+
+
+def markdown_table(grid: Grid) -> str:
+    """A Markdown table of cells that are escaped already."""
+    header, *rows = _padded(grid)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["-" * len(cell) for cell in header], *rows))
+
+
+def latex_table(caption: str, grid: Grid, alignment: str, above: Sequence[str] = ()) -> str:
+    """A LaTeX table of cells that are escaped already. The lines ``above`` stand over the header."""
+    header, *rows = (" & ".join(row) + r" \\" for row in _padded(grid))
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}", r"\smallskip", r"\small"]
+    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *above, header, r"\midrule", *rows]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]) + "\n"
+
+
+def csv_table(rows: Iterable[Sequence[object]]) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
+        [spreadsheet_text(printable(cell)) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return buffer.getvalue()
+
+
+def _padded(grid: Grid) -> Grid:
+    widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
+    return [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in grid]
 
 
 def _heading(column: Column) -> str:

@@ -1,1 +1,1 @@
-"""The training loop, its objective, and run folders."""
+"""Training: the loop, its losses, run folders, and experiments made of many runs."""

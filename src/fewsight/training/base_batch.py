@@ -1,4 +1,4 @@
-"""The losses of an ordinary batch: classification over all base classes, rotation, mixup and distillation."""
+"""The losses of the base batch: classification over all base classes, rotation, mixup and distillation."""
 
 from copy import deepcopy
 
@@ -22,7 +22,7 @@ class Teacher(nn.Module):
         self.model, self.classifier = deepcopy(model), deepcopy(classifier)
         self.requires_grad_(False)
 
-    def become(self, model: FewShotModel, classifier: nn.Module) -> None:
+    def copy_from(self, model: FewShotModel, classifier: nn.Module) -> None:
         self.model.load_state_dict(model.state_dict())
         self.classifier.load_state_dict(classifier.state_dict())
 
@@ -38,7 +38,7 @@ def class_losses(
     stage: Stage,
     teacher_logits: Tensor | None,
 ) -> dict[str, Tensor]:
-    """``teacher_logits`` [B, outputs] are the teacher's logits, if the stage has one."""
+    """The classification loss, and distillation from ``teacher_logits`` [B, outputs] if the stage has a teacher."""
     inputs = model.head.base_input(features)
     own = model.head.base_loss(classifier, inputs, labels, stage, teacher_logits)
     if teacher_logits is None or stage.teacher != "distil":
@@ -50,34 +50,44 @@ def class_losses(
 
 
 def rotation_losses(
-    model: FewShotModel, classifier: nn.Module, turn_classifier: nn.Module, pixels: Tensor, labels: Tensor, stage: Stage
+    model: FewShotModel,
+    classifier: nn.Module,
+    rotation_classifier: nn.Module,
+    pixels: Tensor,
+    labels: Tensor,
+    stage: Stage,
 ) -> dict[str, Tensor]:
-    """A share of the batch, which is in random order, is shown at four quarter turns."""
+    """Class and rotation losses on a share of the batch, which is in random order, at all four rotations."""
     count = max(1, round(stage.rotated * len(pixels)))
-    features = shared_features(model.encoder, quarter_turns(pixels[:count]))
-    turns = torch.arange(4 * count, device=labels.device) // count
+    features = shared_features(model.encoder, all_rotations(pixels[:count]))
+    rotations = torch.arange(4 * count, device=labels.device) // count
     classes = model.head.base_loss(classifier, model.head.base_input(features), labels[:count].repeat(4), stage, None)
-    return {"rotated_classes": classes / 2, "rotation": F.cross_entropy(turn_classifier(features.pooled), turns) / 2}
+    return {
+        "rotated_classes": classes / 2,
+        "rotation": F.cross_entropy(rotation_classifier(features.pooled), rotations) / 2,
+    }
 
 
-def quarter_turns(pixels: Tensor) -> Tensor:
-    """[B, 3, S, S] -> [4·B, 3, S, S]: all upright, then all turned once, and so on."""
-    return torch.cat([pixels.rot90(turn, (2, 3)) for turn in range(4)]).contiguous(memory_format=torch.channels_last)
+def all_rotations(pixels: Tensor) -> Tensor:
+    """[B, 3, S, S] -> [4·B, 3, S, S]: all upright, then all rotated by 90 degrees, and so on."""
+    return torch.cat([pixels.rot90(rotation, (2, 3)) for rotation in range(4)]).contiguous(
+        memory_format=torch.channels_last
+    )
 
 
-def batch_turns(size: int, share: float) -> Tensor:
-    """The quarter turns [size] of a batch, which is in random order: 0, and for the last ``share`` 1, 2, 3, 1, …"""
+def batch_rotations(size: int, share: float) -> Tensor:
+    """Each image's rotation [size] in units of 90 degrees: 0, and for the batch's last ``share`` 1, 2, 3, 1, …"""
     count = round(share * size)
     return F.pad(1 + torch.arange(count) % 3, (size - count, 0))
 
 
-def turn_each(pixels: Tensor, turns: Tensor) -> Tensor:
-    """[B, 3, S, S], with each image turned by its own number [B] of quarters."""
-    turned = pixels.clone()
-    for turn in (1, 2, 3):
-        rows = send((turns == turn).nonzero()[:, 0], pixels.device)
-        turned[rows] = pixels[rows].rot90(turn, (2, 3))
-    return turned
+def rotate_each(pixels: Tensor, rotations: Tensor) -> Tensor:
+    """The images [B, 3, S, S], each rotated by its own multiple [B] of 90 degrees."""
+    rotated = pixels.clone()
+    for rotation in (1, 2, 3):
+        rows = send((rotations == rotation).nonzero()[:, 0], pixels.device)
+        rotated[rows] = pixels[rows].rot90(rotation, (2, 3))
+    return rotated
 
 
 def mixup_loss(model: FewShotModel, classifier: nn.Module, pixels: Tensor, labels: Tensor, stage: Stage) -> Tensor:
@@ -90,7 +100,7 @@ def mixup_loss(model: FewShotModel, classifier: nn.Module, pixels: Tensor, label
 
 
 def mixed_features(model: FewShotModel, pixels: Tensor, partners: Tensor, weight: float, place: int) -> Features:
-    """With the maps at the backbone's ``place``, from 0, blended between each image and its partner."""
+    """The features, with each image's map blended with its partner's at the backbone's ``place``, from 0."""
 
     def blend(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return weight * inputs[0] + (1 - weight) * inputs[0][partners], *inputs[1:]

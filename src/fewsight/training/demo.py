@@ -1,7 +1,4 @@
-"""The demo's data folder: printed glyphs to train on, handwritten digits to test on.
-
-Train, evaluate and report, through the same functions as the commands.
-"""
+"""The demo: train MLCN and QPN on printed glyphs, test them on handwritten digits, and write a page."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,49 +34,13 @@ _FONTS = (
     *("DejaVuSerif", "DejaVuSerif-Italic", "STIXGeneral", "STIXGeneralItalic"),
 )
 
-
-def write_demo_data(root: Path) -> None:
-    folder = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
-    fonts = [ImageFont.truetype(folder / f"{name}.ttf", 40) for name in _FONTS]
-    random = np.random.default_rng(0)
-    for glyph in GLYPHS:
-        for copy in range(_COPIES):
-            _save(
-                _scribble(glyph, fonts[copy % len(fonts)], random),
-                root / "train" / f"U{ord(glyph):04X}",
-                copy,
-            )
-    digits = load_digits()
-    for number, (ink, label) in enumerate(zip(digits.images, digits.target, strict=True)):
-        _save(Image.fromarray((ink * 255 / 16).round().astype(np.uint8)), root / "test" / str(label), number)
-
-
-def _scribble(glyph: str, font: ImageFont.FreeTypeFont, random: np.random.Generator) -> Image.Image:
-    """A glyph bent at random, then fitted to the full height and averaged down to 8 × 8, as the digits were."""
-    canvas = Image.new("L", (80, 80))
-    ImageDraw.Draw(canvas).text((40, 40), glyph, 255, font, "mm", stroke_width=int(random.integers(2)))
-    corners = np.array([0, 0, 0, 80, 80, 80, 80, 0]) + random.normal(0, 9, 8)
-    bent = canvas.transform(canvas.size, Image.Transform.QUAD, corners.tolist(), Image.Resampling.BILINEAR)
-    width = int(random.integers(16, 24))
-    tile = Image.new("L", (32, 32))
-    tile.paste(bent.crop(bent.getbbox()).resize((width, 32)), ((32 - width) // 2 + int(random.integers(-1, 2)), 0))
-    # Cutting a blurred copy rounds off serifs and evens the strokes, as a pen would.
-    blurred = np.asarray(tile.filter(ImageFilter.GaussianBlur(1.2)))
-    inked = blurred >= max(20, np.quantile(blurred, 1 - random.uniform(*_INKED_SHARE)))
-    return Image.fromarray(inked).convert("L").reduce(32 // SIDE)
-
-
-def _save(ink: Image.Image, folder: Path, number: int) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    ink.point(lambda value: 255 - value).save(folder / f"{number:04}.png")
-
-
 PAGE = "index.html"
 STEPS = 600
 
 _TITLES = {"pixels": "Raw pixels", "mlcn": "MLCN", "qpn": "QPN"}
 _WAYS, _QUERIES, _EPISODES, _SEED = 5, 15, 1000, 0
 _QUERIES_SHOWN = 2
+_PRECISION = "float32"  # also where the hardware has bfloat16, so that every machine does the same arithmetic
 # A shallow network on many-way episodes carries over to handwriting far better than a deep one that learns the letters.
 _SMALL_RUN: dict[str, Any] = {
     "data.image_size": SIDE,
@@ -124,8 +85,11 @@ def run_demo(out: Path) -> dict[str, Accuracy]:
         results = {"pixels": Accuracy(*mean_with_interval(100 * right.double().mean(1).numpy()))}
         scores = {"pixels": -distances[0]}
         for method, settings in _HEAD_SETTINGS.items():
-            run = train(f"{method}-conv4-cpu", data, Path(scratch) / method, overrides=_SMALL_RUN | settings).folder
-            result = evaluate(run, data, ways=_WAYS, queries=_QUERIES, episodes=_EPISODES, seed=_SEED)
+            run, overrides = Path(scratch) / method, _SMALL_RUN | settings
+            train(f"{method}-conv4-cpu", data, run, overrides=overrides, precision=_PRECISION)
+            result = evaluate(
+                run, data, ways=_WAYS, queries=_QUERIES, episodes=_EPISODES, seed=_SEED, precision=_PRECISION
+            )
             results[method] = Accuracy(result.accuracy, result.ci95)
             scores[method] = _first_episode_scores(run, data, episodes)
         samples = list(list_classes(data / "train").files.values())[::8]
@@ -152,14 +116,14 @@ def run_demo(out: Path) -> dict[str, Accuracy]:
 
 
 def _pixel_distances(digits: ImageSet, episodes: Episodes) -> Tensor:
-    """From each query to each way's one example: [E, Q, N]."""
+    """The distance [E, Q, N] from each query to each class's one example."""
     pixels = torch.from_numpy(digits.pixels[..., 0]).flatten(1).float()
     return torch.cdist(pixels[episodes.queries], pixels[episodes.support[..., 0]])
 
 
 @torch.no_grad()
 def _first_episode_scores(run: Path, data: Path, episodes: Episodes) -> Tensor:
-    """[Q, N]."""
+    """The model's scores [Q, N] in the first episode."""
     model = load_model(run)
     images = decode_classes(list_classes(data / "test"), model.encoder.preprocessing)
     support = model.embed(images.take(episodes.support[0, :, 0]))[None, :, None]
@@ -185,3 +149,39 @@ def _first_episode(digits: ImageSet, episodes: Episodes, scores: dict[str, Tenso
             if place % _QUERIES < _QUERIES_SHOWN
         ],
     }
+
+
+def write_demo_data(root: Path) -> None:
+    folder = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+    fonts = [ImageFont.truetype(folder / f"{name}.ttf", 40) for name in _FONTS]
+    random = np.random.default_rng(0)
+    for glyph in GLYPHS:
+        for copy in range(_COPIES):
+            _save(
+                _scribble(glyph, fonts[copy % len(fonts)], random),
+                root / "train" / f"U{ord(glyph):04X}",
+                copy,
+            )
+    digits = load_digits()
+    for number, (ink, label) in enumerate(zip(digits.images, digits.target, strict=True)):
+        _save(Image.fromarray((ink * 255 / 16).round().astype(np.uint8)), root / "test" / str(label), number)
+
+
+def _scribble(glyph: str, font: ImageFont.FreeTypeFont, random: np.random.Generator) -> Image.Image:
+    """A glyph bent at random, then fitted to the full height and averaged down to 8 × 8, as the digits were."""
+    canvas = Image.new("L", (80, 80))
+    ImageDraw.Draw(canvas).text((40, 40), glyph, 255, font, "mm", stroke_width=int(random.integers(2)))
+    corners = np.array([0, 0, 0, 80, 80, 80, 80, 0]) + random.normal(0, 9, 8)
+    bent = canvas.transform(canvas.size, Image.Transform.QUAD, corners.tolist(), Image.Resampling.BILINEAR)
+    width = int(random.integers(16, 24))
+    tile = Image.new("L", (32, 32))
+    tile.paste(bent.crop(bent.getbbox()).resize((width, 32)), ((32 - width) // 2 + int(random.integers(-1, 2)), 0))
+    # Cutting a blurred copy rounds off serifs and evens the strokes, as a pen would.
+    blurred = np.asarray(tile.filter(ImageFilter.GaussianBlur(1.2)))
+    inked = blurred >= max(20, np.quantile(blurred, 1 - random.uniform(*_INKED_SHARE)))
+    return Image.fromarray(inked).convert("L").reduce(32 // SIDE)
+
+
+def _save(ink: Image.Image, folder: Path, number: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    ink.point(lambda value: 255 - value).save(folder / f"{number:04}.png")

@@ -14,7 +14,7 @@ from fewsight.core.features import Features
 from fewsight.methods import Head
 from fewsight.models.encoder import Encoder
 
-_SEE_THE_WHOLE_BATCH = tuple(getattr(module, name) for module in (batchnorm, dropout) for name in module.__all__)
+_BATCH_DEPENDENT_LAYERS = tuple(getattr(module, name) for module in (batchnorm, dropout) for name in module.__all__)
 
 
 class HeadShare(NamedTuple):
@@ -36,9 +36,9 @@ def shared_features(encoder: Encoder, pixels: Tensor) -> Features:
 
 
 def head_share(head: Head, episodes: int, queries: int) -> HeadShare:
-    """Whole episodes if there are enough, else queries; and everything, if dividing would change the loss."""
+    """This process's share: whole episodes if there are enough, else queries, or all if dividing changes the loss."""
     everything, processes = slice(None), ranks.world_size()
-    if processes > 1 and head.traits.divisible and not _sees_the_whole_batch(head):
+    if processes > 1 and head.traits.divisible and not _depends_on_whole_batch(head):
         if episodes >= processes:
             own = ranks.shard(episodes)
             return HeadShare(own, everything, processes * (own.stop - own.start) / episodes)
@@ -48,13 +48,13 @@ def head_share(head: Head, episodes: int, queries: int) -> HeadShare:
     return HeadShare(everything, everything, 1.0)
 
 
-def _sees_the_whole_batch(head: nn.Module) -> bool:
-    """Through batch statistics, or through random numbers that are drawn for all episodes at once."""
-    return any(isinstance(module, _SEE_THE_WHOLE_BATCH) for module in head.modules())
+def _depends_on_whole_batch(head: nn.Module) -> bool:
+    """Whether the head uses batch statistics, or random numbers that are drawn for all episodes at once."""
+    return any(isinstance(module, _BATCH_DEPENDENT_LAYERS) for module in head.modules())
 
 
 def _averages_over_queries(head: Head) -> bool:
-    """As declared. If it is not, only the default loss is known to be a mean over the queries."""
+    """Whether the head's loss is a mean over queries. Unless it says so, only the default loss is known to be."""
     if head.traits.averages_over_queries is not None:
         return head.traits.averages_over_queries
     return type(head).losses is Head.losses and type(head).training_losses is Head.training_losses

@@ -1,7 +1,4 @@
-"""A moving average of a model's weights, which is validated and kept in place of the latest ones.
-
-The training loop.
-"""
+"""The training loop, and the callbacks that it calls after each step."""
 
 import math
 import signal
@@ -9,10 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from fewsight.core import ranks
@@ -23,54 +22,52 @@ from fewsight.core.recipe import Optimizer
 from fewsight.data.episodes import step_seed
 from fewsight.models.card import RunRecord
 from fewsight.models.weights import Weights, load_weights
-from fewsight.training.callbacks import TrainingStep, Watcher
 from fewsight.training.objective import Objective
-from fewsight.training.optimizer import build_optimizer, learning_rate, optimizer_tensors, restore_optimizer
+from fewsight.training.optimizer import (
+    WeightAverage,
+    build_optimizer,
+    copied_weights,
+    learning_rate,
+    optimizer_tensors,
+    restore_optimizer,
+)
 from fewsight.training.run_folder import HistoryEntry, Progress, RunFolder
 from fewsight.training.validation import Validation
-
-
-class Average:
-    """Of weights and BatchNorm's statistics alike. With a ``decay`` of 0 it holds nothing and changes nothing."""
-
-    def __init__(self, model: nn.Module, decay: float) -> None:
-        self.model, self.decay = model, decay
-        self.weights: dict[str, Tensor] = {}
-
-    def update(self, steps: int) -> None:
-        """After that many steps of a stage. Until the decay takes over, this is their plain mean."""
-        if self.decay and steps == 1:
-            self.weights = copied_weights(self.model)
-        elif self.decay:
-            for name, latest in self.model.state_dict().items():
-                mean = self.weights[name] = self.weights[name].to(latest.device)
-                if latest.is_floating_point():
-                    mean.lerp_(latest, max(1 - self.decay, 1 / steps))
-
-    @contextmanager
-    def in_the_model(self) -> Iterator[None]:
-        """What the model learns of the base classes meanwhile stays with the average."""
-        if not self.weights:
-            yield
-            return
-        latest = copied_weights(self.model)
-        self.model.load_state_dict(self.weights)
-        yield
-        self.weights = copied_weights(self.model)
-        self.model.load_state_dict(latest)
-
-
-def copied_weights(model: nn.Module) -> dict[str, Tensor]:
-    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
-
 
 _GPU_STEPS_BETWEEN_READS = 20  # reading a loss makes the host wait for the device
 
 
-class Trainer:
-    """Takes a run from its checkpoint to its last step.
+@dataclass(frozen=True, kw_only=True)
+class TrainingStep:
+    """What the ``callback`` of ``train`` is given after each step.
 
-    All that is random in a step follows from the seed and the step's number, so no generator is saved.
+    Args:
+        step: How many steps this run has done, so the first call has 1.
+        total_steps: The same count, with the steps of the runs that this one started from.
+        losses: Each weighted loss by its name. Training minimises their sum.
+        learning_rate: The rate of this step, before ``optimizer.backbone_factor``.
+        validation_accuracy: In percent, if the model was validated after this step.
+
+    Example:
+        ```python
+        fewsight.train("protonet-conv4-cpu", "data/cifar_fs", "runs/a", callback=lambda s: print(s.step, s.losses))
+        ```
+    """
+
+    step: int
+    total_steps: int
+    losses: dict[str, float]
+    learning_rate: float
+    validation_accuracy: float | None = None
+
+
+Callback = Callable[[TrainingStep], object]
+
+
+class Trainer:
+    """Trains a run from its checkpoint to its last step.
+
+    All randomness in a step follows from the seed and the step's number, so no generator state is saved.
     """
 
     def __init__(
@@ -80,30 +77,30 @@ class Trainer:
         record: RunRecord,
         folder: RunFolder,
         deadline: float = math.inf,
-        watchers: Sequence[Watcher] = (),
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         """At the ``deadline``, by ``time.monotonic``, the run is saved and left unfinished."""
         self.objective, self.validation, self.record, self.folder = objective, validation, record, folder
-        self.deadline, self.watchers = deadline, watchers
+        self.deadline, self.callbacks = deadline, callbacks
         self.settings = record.recipe.train
         self.optimizer = self._new_optimizer(record.recipe.optimizer)
-        self.losses_of: Callable[[int], dict[str, Tensor]] = objective
+        self.compute_losses: Callable[[int], dict[str, Tensor]] = objective
         self.progress = Progress()
         self.best: Weights = {}
         self.best_training_only: Weights = {}
-        self.average = Average(objective.model, self.settings.averaging)
-        self.unread: list[dict[str, Tensor]] = []
+        self.average = WeightAverage(objective.model, self.settings.averaging)
+        self.pending_losses: list[dict[str, Tensor]] = []
         self.losses: list[dict[str, float]] = []  # since the last checkpoint
         self.clock = time.monotonic()
 
     def run(self) -> Progress:
         self._restore()
         if not self.settings.steps:
-            self.objective.show_base_classes("after_training")
+            self.objective.observe_base_classes("after_training")
         self._save()
         if ranks.world_size() > 1:
             # Buffers stay equal by themselves, since batch statistics are shared.
-            self.losses_of = DistributedDataParallel(
+            self.compute_losses = DistributedDataParallel(
                 self.objective, broadcast_buffers=False, find_unused_parameters=True
             )
         read_every = 1 if self.objective.model.device.type == "cpu" else _GPU_STEPS_BETWEEN_READS
@@ -113,12 +110,12 @@ class Trainer:
                 self._step()
                 stop = ranks.any_rank(interrupted.is_set() or time.monotonic() > self.deadline)
                 save = stop or self._checkpoint_is_due()
-                if not save and len(self.unread) < read_every:
+                if not save and len(self.pending_losses) < read_every:
                     continue
                 losses = self._read_losses()
                 advance(len(losses), f"loss {fmean(sum(each.values()) for each in self.losses[-50:]):.3f}")
                 accuracy = self._checkpoint() if save else None
-                self._tell_watchers(losses, accuracy)
+                self._call_callbacks(losses, accuracy)
                 if stop and progress.step < steps:
                     log.warning(f"Stopped and saved at step {progress.step}. Add --resume to continue.")
                     if interrupted.is_set():
@@ -128,7 +125,7 @@ class Trainer:
 
     def _validation_is_due(self) -> bool:
         step, settings = self.progress.step, self.settings
-        # An earlier stage's weights are not yet the method.
+        # Only the last stage is validated: earlier ones are pretraining, whose weights are never the ones to keep.
         if self.validation is None or self.objective.span(step - 1) is not self.objective.spans[-1]:
             return False
         return step == settings.steps or step % settings.validate_every == 0
@@ -142,11 +139,11 @@ class Trainer:
         _, steps, settings = self.objective.span(step)
         return learning_rate(settings, step - steps.start, len(steps))
 
-    def _tell_watchers(self, losses: list[dict[str, float]], accuracy: float | None) -> None:
-        """``losses`` are those of the latest steps, and ``accuracy`` was measured after the last of them."""
+    def _call_callbacks(self, losses: list[dict[str, float]], accuracy: float | None) -> None:
+        """Report the latest steps' ``losses``, and the ``accuracy`` that was measured after the last of them."""
         for step, of_step in enumerate(losses, start=self.progress.step - len(losses) + 1):
-            for watcher in self.watchers:
-                watcher(
+            for callback in self.callbacks:
+                callback(
                     TrainingStep(
                         step=step,
                         total_steps=self.record.earlier_steps + step,
@@ -170,7 +167,7 @@ class Trainer:
         self.objective.set_modes(stage)
         for group in self.optimizer.param_groups:
             group["lr"] = group["factor"] * self._learning_rate(step)
-        losses = self.losses_of(step)
+        losses = self.compute_losses(step)
         self.optimizer.zero_grad()
         total = torch.stack(list(losses.values())).sum()
         if not total.requires_grad:
@@ -185,19 +182,19 @@ class Trainer:
         if settings.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.objective.parameters(), settings.clip_norm)
         self.optimizer.step()
-        self.unread.append({name: loss.detach() for name, loss in losses.items()})
+        self.pending_losses.append({name: loss.detach() for name, loss in losses.items()})
         self.progress.step += 1
         self.average.update(self.progress.step - max(0, steps.start))
 
     def _read_losses(self) -> list[dict[str, float]]:
         """Fetch and check the losses that are still on the device."""
-        for step, losses in enumerate(self.unread, start=self.progress.step - len(self.unread) + 1):
+        for step, losses in enumerate(self.pending_losses, start=self.progress.step - len(self.pending_losses) + 1):
             means = ranks.all_reduce(torch.stack(list(losses.values()))) / ranks.world_size()
             self.losses.append(dict(zip(losses, means.tolist(), strict=True)))
             if not math.isfinite(sum(self.losses[-1].values())):
                 raise self._diverged(f"the loss is NaN or infinite at step {step}")
-        read = self.losses[-len(self.unread) :]
-        self.unread.clear()
+        read = self.losses[-len(self.pending_losses) :]
+        self.pending_losses.clear()
         return read
 
     def _checkpoint(self) -> float | None:
@@ -205,9 +202,9 @@ class Trainer:
         progress, validate, accuracy = self.progress, self._validation_is_due(), None
         if not all(tensor.isfinite().all() for tensor in self.objective.state_dict().values()):
             raise self._diverged(f"the weights are NaN or infinite at step {progress.step}")
-        with self.average.in_the_model():
+        with self.average.applied():
             if validate or progress.step == self.settings.steps:
-                self.objective.show_base_classes("after_training")
+                self.objective.observe_base_classes("after_training")
             if validate and self.validation is not None:
                 accuracy = self.validation(self.objective.model)
         if accuracy is not None:
@@ -224,7 +221,7 @@ class Trainer:
 
     def _keep_as_best(self) -> None:
         self.progress.best_step = self.progress.step
-        with self.average.in_the_model():
+        with self.average.applied():
             self.best = copied_weights(self.objective.model)
         self.best_training_only = {
             f"{name}.{key}": value
@@ -266,6 +263,31 @@ class Trainer:
             f"{self.folder.path}: {what}. The checkpoint from step {saved} is intact. "
             "Start a new run with a lower optimizer.learning_rate, or optimizer.clip_norm."
         )
+
+
+@contextmanager
+def tensorboard_callback(folder: Path) -> Iterator[Callback]:
+    """A callback that writes TensorBoard files. Curves are drawn against ``total_steps``, so a chain's join up."""
+    from torch.utils.tensorboard import SummaryWriter  # an optional dependency
+
+    writer = None
+
+    def write(report: TrainingStep) -> None:
+        nonlocal writer
+        # After a crash, the steps since the last checkpoint are done again, and their old points must go.
+        writer = writer or SummaryWriter(str(folder), purge_step=report.total_steps)
+        scalars = {f"loss/{name}": loss for name, loss in report.losses.items()}
+        scalars |= {"loss": sum(report.losses.values()), "learning_rate": report.learning_rate}
+        if report.validation_accuracy is not None:
+            scalars["validation_accuracy"] = report.validation_accuracy
+        for tag, value in scalars.items():
+            writer.add_scalar(tag, value, report.total_steps)
+
+    try:
+        yield write
+    finally:
+        if writer is not None:
+            writer.close()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The losses of one step: the head's own on episodes, and those of an ordinary batch of base classes."""
+"""The losses of one training step: the head's on episodes, and those of the base batch."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -17,13 +17,20 @@ from fewsight.data.episodes import Episodes, Stream, draw_batch, draw_episodes
 from fewsight.evaluation.runner import class_means
 from fewsight.methods import Lesson
 from fewsight.models.network import FewShotModel
-from fewsight.training.base_batch import Teacher, batch_turns, class_losses, mixup_loss, rotation_losses, turn_each
+from fewsight.training.base_batch import (
+    Teacher,
+    batch_rotations,
+    class_losses,
+    mixup_loss,
+    rotate_each,
+    rotation_losses,
+)
 from fewsight.training.distributed import head_share, shared_features
 from fewsight.training.frozen_features import FrozenFeatures
 
 
 class Objective(nn.Module):
-    """The model, with the layers and the teacher that only training needs."""
+    """Computes a step's losses. It holds the model, and the layers and teacher that only training needs."""
 
     def __init__(
         self,
@@ -34,7 +41,7 @@ class Objective(nn.Module):
         earlier_steps: int = 0,
         frozen: FrozenFeatures | None = None,
     ) -> None:
-        """Draws are numbered on from the ``earlier_steps`` of a chain, so that no run replays another's batches.
+        """Random draws are numbered from ``earlier_steps``, so that a run does not repeat its source's batches.
 
         With ``frozen`` features, the images' pixels are never read.
         """
@@ -63,18 +70,19 @@ class Objective(nn.Module):
         return layer == ("teacher" if first.steps.start < 0 else "base_classifier")
 
     def begin(self, span: Span) -> None:
-        """What happens once, before a stage's first step."""
+        """Set up a stage, before its first step."""
         if self.teacher is not None and span.stage.teacher != "none":
-            self.teacher.become(self.model, self.base_classifier)
+            self.teacher.copy_from(self.model, self.base_classifier)
         if span.stage.teacher == "distil":
             student = FewShotModel.from_recipe(self.recipe)
             student.encoder.backbone.load_pretrained()
             self.model.load_state_dict(student.state_dict())
             self.base_classifier.load_state_dict(student.head.base_classifier(self.base_classes).state_dict())
         if span is next((each for each in self.spans if each.stage.episodes), None):
-            self.show_base_classes("before_episodes")
+            self.observe_base_classes("before_episodes")
 
-    def show_base_classes(self, moment: str) -> None:
+    def observe_base_classes(self, moment: str) -> None:
+        """Give the head the base classes' mean embeddings, if it asks for them at this ``moment``."""
         if self.model.head.traits.observes_base == moment:
             means_of = self.frozen.class_means if self.frozen else class_means
             self.model.head.observe_base(means_of(self.model.eval(), self.images))
@@ -86,12 +94,12 @@ class Objective(nn.Module):
             self.teacher.eval()
 
     def forward(self, step: int) -> dict[str, Tensor]:
-        """Named, weighted losses. Step 0 is the first."""
+        """The weighted losses of a step, by name. Step 0 is the first."""
         train, span = self.recipe.train, self.span(step)
         stage, losses, batch_features = span.stage, {}, None
         draw = self.earlier_steps + step
         batch = draw_batch(len(self.images.labels), train.base_batch if stage.batch else 0, draw, self.seed)
-        turns = batch_turns(len(batch), stage.turned_classes)
+        rotations = batch_rotations(len(batch), stage.turned_classes)
         if stage.episodes:
             numbers = range(draw * train.episodes_per_step, (draw + 1) * train.episodes_per_step)
             size = (train.ways, train.shots, train.queries)
@@ -99,9 +107,9 @@ class Objective(nn.Module):
             index = torch.cat([episodes.support.flatten(), episodes.queries.flatten()])
             query_rows = slice(episodes.support.numel(), len(index))
             if not self.model.head.traits.reads_features and not train.base_on_queries:
-                features = self._pixels_alone(self._pixels(index, stage), query_rows.start)
+                features = self._pixels_as_features(self._pixels(index, stage), query_rows.start)
             elif train.base_pass == "shared" and stage.batch:
-                features = self._features_at(torch.cat([index, batch]), stage, F.pad(turns, (len(index), 0)))
+                features = self._features_at(torch.cat([index, batch]), stage, F.pad(rotations, (len(index), 0)))
                 batch_features = features.rows(slice(len(index), None))
             else:  # an episode is normalised by the statistics of its few classes alone
                 features = self._features_at(index, stage)
@@ -112,7 +120,7 @@ class Objective(nn.Module):
         if stage.batch:
             losses |= {
                 name: train.base_weight * loss
-                for name, loss in self._batch_losses(batch, turns, batch_features, stage).items()
+                for name, loss in self._batch_losses(batch, rotations, batch_features, stage).items()
             }
         if not losses:
             raise FewsightError(
@@ -122,7 +130,7 @@ class Objective(nn.Module):
         return losses
 
     def _head_losses(self, features: Features, episodes: Episodes, progress: float) -> dict[str, Tensor]:
-        """``features`` start with those of all support images, then of all queries."""
+        """The head's losses on the episodes. ``features`` start with all support images, and then all queries."""
         head, device = self.model.head, self.model.device
         (count, ways, shots), queries = episodes.support.shape, episodes.queries.shape[1]
         share = head_share(head, count, queries)
@@ -147,13 +155,17 @@ class Objective(nn.Module):
         )
         return {name: share.weight * loss for name, loss in head.training_losses(lesson).items()}
 
-    def _batch_losses(self, batch: Tensor, turns: Tensor, features: Features | None, stage: Stage) -> dict[str, Tensor]:
-        """``features`` are the batch's, if it went through the backbone with the episodes."""
+    def _batch_losses(
+        self, batch: Tensor, rotations: Tensor, features: Features | None, stage: Stage
+    ) -> dict[str, Tensor]:
+        """The base batch's losses. ``features`` are given if it went through the backbone with the episodes."""
         model, classifier, losses = self.model, self.base_classifier, {}
-        labels = send(self.images.labels[batch] + turns * len(self.images.classes), model.device)
+        labels = send(self.images.labels[batch] + rotations * len(self.images.classes), model.device)
         if features is None and self.frozen:
             features = self._features_at(batch, stage)
-        pixels = self._pixels(batch, stage, turns) if features is None or features.pixels is None else features.pixels
+        pixels = (
+            self._pixels(batch, stage, rotations) if features is None or features.pixels is None else features.pixels
+        )
         if stage.mixup:
             losses["mixup"] = mixup_loss(model, classifier, pixels, labels, stage)
         if (not stage.mixup and stage.rotated < 1) or stage.teacher != "none":
@@ -165,7 +177,7 @@ class Objective(nn.Module):
             losses |= rotation_losses(model, classifier, self.turn_classifier, pixels, labels, stage)
         return losses
 
-    def _pixels(self, index: Tensor, stage: Stage, turns: Tensor | None = None) -> Tensor:
+    def _pixels(self, index: Tensor, stage: Stage, rotations: Tensor | None = None) -> Tensor:
         settings = stage_augment(self.recipe, stage)
         if settings.crop == "resized_from_file":
             images = crop_files(self.images, index, self.recipe.data.preprocessing, settings.smallest_area)
@@ -173,11 +185,11 @@ class Objective(nn.Module):
             images = self.images.take(index)
         images = send(images, self.model.device)
         pixels = self.model.encoder.normalise(augment(images, self.recipe.data.image_size, settings))
-        return pixels if turns is None or not turns.any() else turn_each(pixels, turns)
+        return pixels if rotations is None or not rotations.any() else rotate_each(pixels, rotations)
 
-    def _features_at(self, index: Tensor, stage: Stage, turns: Tensor | None = None) -> Features:
+    def _features_at(self, index: Tensor, stage: Stage, rotations: Tensor | None = None) -> Features:
         if self.frozen is None:
-            return self._features(self._pixels(index, stage, turns), stage)
+            return self._features(self._pixels(index, stage, rotations), stage)
         with torch.no_grad() if stage.freeze == "backbone" else nullcontext():
             return self.frozen.take(self.model, index)
 
@@ -186,7 +198,7 @@ class Objective(nn.Module):
             return shared_features(self.model.encoder, pixels)
 
     @torch.no_grad()
-    def _pixels_alone(self, pixels: Tensor, shots: int) -> Features:
+    def _pixels_as_features(self, pixels: Tensor, shots: int) -> Features:
         if self.model.encoder.training:  # the head ignores running statistics, but `fit` and other heads need them
             shared_features(self.model.encoder, pixels[:shots])
         return Features.of_pixels(pixels)

@@ -1,9 +1,8 @@
-"""Muon (Jordan et al., 2024): momentum whose singular values are all brought near 1, for hidden convolutions.
-
-The optimiser, its schedule, and its state as named tensors.
-"""
+"""Updating the weights: optimisers, learning-rate schedules, their stored state, and weight averaging."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,28 +12,31 @@ from fewsight.core.device import Runtime
 from fewsight.core.recipe import Optimizer
 from fewsight.models.encoder import Encoder
 
-_POLYNOMIAL = (3.4445, -4.7750, 2.0315)  # of the singular values: steep at 0, and stays near 1
-_ROUNDS = 5
-_ADAMS_SIZE = 0.2  # the root mean square of a usual Adam update (Liu et al., 2025), so that the two share a rate
+_POLYNOMIAL = (3.4445, -4.7750, 2.0315)  # applied to the singular values: steep at 0, and stays near 1
+_NEWTON_SCHULZ_STEPS = 5
+_ADAM_UPDATE_RMS = 0.2  # the root mean square of a usual Adam update (Liu et al., 2025), so that the two share a rate
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """[R, C] with the same singular vectors, and singular values between about 0.7 and 1.2."""
+    """A matrix [R, C] with the same singular vectors, and singular values between about 0.7 and 1.2."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = _POLYNOMIAL
     matrix = matrix / matrix.norm().clamp_min(1e-12)
-    for _ in range(_ROUNDS):
+    for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
     return matrix
 
 
 class Muon(torch.optim.AdamW):
-    """AdamW for the other weights. torch's own Muon takes no convolutions, and always uses bfloat16."""
+    """Muon (Jordan et al., 2024) for hidden convolutions, and AdamW for the other weights.
 
-    def __init__(self, groups: list[dict[str, Any]], runtime: Runtime, **adams_settings: Any) -> None:
-        super().__init__(groups, **adams_settings)
+    Muon orthogonalises the momentum. torch's own takes no convolutions, and always uses bfloat16.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], runtime: Runtime, **adam_settings: Any) -> None:
+        super().__init__(groups, **adam_settings)
         self.runtime = runtime
 
     @torch.no_grad()
@@ -43,7 +45,7 @@ class Muon(torch.optim.AdamW):
             for weight in group["params"]:
                 if weight.grad is not None and weight.dim() == 4 and weight.shape[1] > 3:
                     self._move(weight, weight.grad, group)
-                    weight.grad = None  # AdamW then passes it over
+                    weight.grad = None  # so that AdamW skips it
         super().step()
 
     def _move(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
@@ -55,12 +57,12 @@ class Muon(torch.optim.AdamW):
             update = orthogonalised(ahead.flatten(1))
         weight.mul_(1 - rate * group["weight_decay"])
         weight.permute(0, 2, 3, 1).sub_(
-            update.reshape(ahead.shape), alpha=rate * _ADAMS_SIZE * max(update.shape) ** 0.5
+            update.reshape(ahead.shape), alpha=rate * _ADAM_UPDATE_RMS * max(update.shape) ** 0.5
         )
 
 
 def build_optimizer(backbone: Encoder, everything: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
-    """With two groups: the backbone's weights, and the others."""
+    """The optimiser, with two parameter groups: the backbone's weights, and the others."""
     first = list(backbone.parameters())
     others = [p for p in everything.parameters() if p.requires_grad and all(p is not known for known in first)]
     groups = [{"params": first, "factor": settings.backbone_factor}, {"params": others, "factor": 1.0}]
@@ -101,3 +103,40 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: dict[str, Tenso
         laid_out = torch.empty_like(parameter).copy_(value) if value.shape == parameter.shape else value
         state.setdefault(int(number), {})[name] = laid_out
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+class WeightAverage:
+    """Moving average of a model's weights and BatchNorm statistics, which is validated and kept in their place.
+
+    With a ``decay`` of 0 it holds nothing and changes nothing.
+    """
+
+    def __init__(self, model: nn.Module, decay: float) -> None:
+        self.model, self.decay = model, decay
+        self.weights: dict[str, Tensor] = {}
+
+    def update(self, steps: int) -> None:
+        """Add the weights after ``steps`` steps of a stage. Until the decay takes over, the average is a plain mean."""
+        if self.decay and steps == 1:
+            self.weights = copied_weights(self.model)
+        elif self.decay:
+            for name, latest in self.model.state_dict().items():
+                mean = self.weights[name] = self.weights[name].to(latest.device)
+                if latest.is_floating_point():
+                    mean.lerp_(latest, max(1 - self.decay, 1 / steps))
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Put the average into the model for a while. Base-class statistics that it gains meanwhile are kept."""
+        if not self.weights:
+            yield
+            return
+        latest = copied_weights(self.model)
+        self.model.load_state_dict(self.weights)
+        yield
+        self.weights = copied_weights(self.model)
+        self.model.load_state_dict(latest)
+
+
+def copied_weights(model: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}

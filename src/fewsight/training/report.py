@@ -1,4 +1,4 @@
-"""A training run's curves as a page."""
+"""The HTML report of a training run, with its curves."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from fewsight.training.run_folder import HISTORY_FORMAT, RUN_FORMAT, HistoryEntr
 
 
 def write_training_report(path: Path, run: Path) -> None:
-    """The run may be unfinished, or still going."""
+    """Write the report of a run, which may be unfinished or still training."""
     folder = RunFolder(run)
     record, progress = RUN_FORMAT.read_json(folder.record_file), HISTORY_FORMAT.read_json(folder.history_file)
     write_page(

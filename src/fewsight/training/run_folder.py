@@ -24,7 +24,7 @@ class HistoryEntry(Settings):
 
 
 class Progress(BaseModel):
-    """How far a run has come. ``best_accuracy`` is None until the first validation."""
+    """A run's progress and history. ``best_accuracy`` is None until the first validation."""
 
     step: int = 0
     seconds: float = 0.0
@@ -39,6 +39,8 @@ HISTORY_FORMAT = FileFormat("history", 1, Progress)
 
 
 class RunFolder:
+    """The files of one run."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.record_file = path / "run.json"
@@ -62,7 +64,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, record: RunRecord, new: bool) -> Iterator[None]:
-        """Hold the folder against other processes. The system drops the lock however this one ends."""
+        """Lock the folder against other processes, and write a ``new`` run's record. A crash releases the lock."""
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -84,7 +86,10 @@ class RunFolder:
     def save(
         self, record: RunRecord, progress: Progress, groups: dict[str, Weights], backbone_files: dict[str, bytes]
     ) -> None:
-        """``groups`` are sets of tensors by name; "best" and "best_training_only" go into the model file."""
+        """Write the checkpoint, the model and the history.
+
+        ``groups`` are named sets of tensors, of which "best" and "best_training_only" go into the model file.
+        """
         CHECKPOINT_FORMAT.write(self.checkpoint_file, progress, ungrouped(groups))
         card = ModelCard(
             run=record,

@@ -18,7 +18,7 @@ from fewsight.training.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingModel:
     """The model that ``train.start_from`` names. ``training_only`` holds layers such as its base classifier."""
 
     source: str
@@ -28,7 +28,7 @@ class Start:
     training_only: Weights
 
     @classmethod
-    def read(cls, source: str) -> "Start":
+    def read(cls, source: str) -> "StartingModel":
         file = model_file(source)
         card, weights, training_only = read_weights(file)
         # The first release kept the base classifier in the checkpoint alone.
@@ -38,7 +38,7 @@ class Start:
         return cls(source, hashlib.sha256(file.read_bytes()).hexdigest(), card, weights, training_only)
 
     def origins(self, model: FewShotModel, recipe: Recipe) -> list[Origin]:
-        """The chain behind a new run of ``recipe``. A backbone that the weights do not fit is refused."""
+        """The runs behind a new run of ``recipe``, ending with this one. Weights that do not fit are refused."""
         # Its own head may be a plugin that is not loaded, and is not needed.
         earlier = complete_recipe(self.card.run.recipe.model_copy(update={"head": recipe.head}))
         changes = differences(_encoder_keys(earlier), _encoder_keys(recipe))
@@ -55,12 +55,12 @@ class Start:
         same_method = self.card.run.recipe.head.name == recipe.head.name
         head_kept = same_method and fits(model.head, under("head.", self.weights))
         if not head_kept and model.head.traits.needs_training:
-            log.info(f"{self.source} has no weights that fit this '{recipe.head.name}' head, so the head starts anew.")
+            log.info(f"{self.source} has no weights that fit this '{recipe.head.name}' head, so it is initialised.")
         alone = self.card.model_copy(update={"run": self.card.run.model_copy(update={"origins": []})})
         return [*self.card.run.origins, Origin(source=self.source, sha256=self.sha256, head_kept=head_kept, card=alone)]
 
     def load_into(self, objective: Objective, origin: Origin) -> None:
-        """``origin`` is what the new run recorded of this model."""
+        """Load the weights into a new run's objective. ``origin`` is what that run recorded of this model."""
         if origin.sha256 != self.sha256:
             raise FewsightError(f"{self.source}: the model has changed since this run was started from it.")
         path, model = Path(self.source), objective.model
@@ -78,16 +78,16 @@ class Start:
                     "for these training classes. Put a stage without a teacher first."
                 )
             elif name == "base_classifier" and layer.state_dict():
-                log.info(f"{self.source} has no base-class layer for these training classes, so that starts anew.")
+                log.info(f"{self.source} has no base-class layer for these classes, so one is initialised.")
 
     def _encoder_weights(self, model: FewShotModel) -> Weights:
-        """A pretrained network may train more of itself than the earlier run did. Those parts start as they are."""
+        """The encoder's weights. Pretrained blocks that the earlier run left frozen keep the values that they have."""
         weights = under("encoder.", self.weights)
         return model.encoder.state_dict() | weights if isinstance(model.encoder.backbone, Adapted) else weights
 
 
 def place_in_schedule(recipe: Recipe, source: ModelCard | None) -> Recipe:
-    """With ``train.schedule_start`` written in: by default, a run goes on where its source left the same schedule."""
+    """The recipe with ``train.schedule_start`` set. By default a run continues its source's schedule, if the same."""
     train = recipe.train
     if not train.schedule_steps:
         if train.schedule_start is not None:
@@ -109,7 +109,7 @@ def place_in_schedule(recipe: Recipe, source: ModelCard | None) -> Recipe:
 
 
 def _frozen_network(recipe: Recipe) -> str | None:
-    """What stands for the weights that a model file does not hold."""
+    """The revision of the pretrained network, whose weights a model file does not hold."""
     return adapted_settings(recipe.backbone).revision if is_pretrained(recipe.backbone) else None
 
 

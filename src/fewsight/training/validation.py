@@ -1,4 +1,4 @@
-"""Accuracy on fixed episodes of the validation classes."""
+"""Validation during training: the accuracy on fixed episodes of the validation classes."""
 
 from fewsight.core.errors import UsageError
 from fewsight.core.recipe import Train

@@ -10,13 +10,14 @@ from torch.nn import functional as F
 
 import fewsight
 from fewsight.core.recipe_files import read_recipe
+from fewsight.core.settings import flatten
 from fewsight.data.benchmarks import DATASET_FORMAT, prepared_dataset
 from fewsight.methods import HEADS
 from fewsight.models.network import FewShotModel, complete_recipe, head_part
 from fewsight.training.experiments import running
 from fewsight.training.experiments.definition import ExperimentOptions, Row, definitions, read_definition
 from fewsight.training.experiments.experiment import Experiment, architecture_of
-from fewsight.training.experiments.plan import TrainingData, estimated_seconds, row_recipe
+from fewsight.training.experiments.plan import DataSummary, estimated_seconds, row_recipe
 from fewsight.training.experiments.running import Resources
 from fewsight.training.experiments.views import read_boxes, regions
 from tests.helpers.commands import command, set_options
@@ -34,7 +35,7 @@ def run_it(capsys, name, data, out, *more):
 
 @pytest.fixture(scope="module")
 def training_data(data):
-    return TrainingData.of(data)
+    return DataSummary.of(data)
 
 
 def row_named(experiment, name):
@@ -50,6 +51,9 @@ def test_every_row_makes_a_model_at_both_budgets(name, training_data):
             head_part(planned.resolved.head, planned.test_overrides)
             with torch.device("meta"):
                 FewShotModel.from_recipe(planned.resolved).require_ways(planned.resolved.train.ways)
+            found = flatten(planned.resolved.model_dump(mode="json"))
+            own = {key: value for key, value in (row.both | getattr(row, budget)).items() if "steps" not in key}
+            assert all(found[key] == value for key, value in own.items() if not key.startswith("stages")), row.name
 
 
 @pytest.mark.parametrize("name", [name for name, each in definitions().items() if each.architecture])

@@ -10,7 +10,7 @@ from fewsight.methods import HEADS
 from fewsight.training.experiments import running
 from fewsight.training.experiments.definition import Definition, ExperimentOptions, Row
 from fewsight.training.experiments.experiment import Experiment
-from fewsight.training.experiments.outcome import OUTCOME_FORMAT, markdown
+from fewsight.training.experiments.result import EXPERIMENT_FORMAT, markdown
 from fewsight.training.experiments.running import Resources, read_test
 from tests.helpers.stored import stored
 
@@ -22,7 +22,7 @@ SETTINGS |= {"train.queries": 3, "train.base_batch": 8, "train.validate_every": 
 
 @stored("experiment.json")
 def test_a_stored_experiment_opens(file):
-    outcome = OUTCOME_FORMAT.read_json(file)
+    outcome = EXPERIMENT_FORMAT.read_json(file)
     assert "54.08" in markdown(outcome) and [row.name for row in outcome.rows] == ["Gaussian", "Cosine"]
     (claim,) = outcome.claims
     assert claim.verdict == "inconclusive" and "±" in claim.evidence and outcome.stand_in

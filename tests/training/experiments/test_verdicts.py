@@ -5,11 +5,11 @@ import pytest
 from fewsight.data.benchmarks import DataCopy
 from fewsight.evaluation.paired import Difference
 from fewsight.training.experiments.definition import Architecture, Claim, definitions
-from fewsight.training.experiments.outcome import OUTCOME_FORMAT, Cell
+from fewsight.training.experiments.result import EXPERIMENT_FORMAT, Cell
 from fewsight.training.experiments.verdicts import distinct_claims, judge
 from tests.helpers.stored import FORMATS
 
-STORED = OUTCOME_FORMAT.read_json(FORMATS / "v1/experiment.json")
+STORED = EXPERIMENT_FORMAT.read_json(FORMATS / "v1/experiment.json")
 PAPERS = Architecture(backbone="conv4", image_size=84, feature_map=(64, 21, 21))
 FAIR = {"data": "mini-imagenet", "stand_in": False, "published_architecture": PAPERS}
 STAND_IN = {"data": "cifar-fs", "stand_in": True}

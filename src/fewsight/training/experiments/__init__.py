@@ -1,1 +1,1 @@
-"""Tables of runs: the papers' experiments, a user's own, and sweeps, all on one engine."""
+"""Experiments and sweeps: tables of training runs, and the verdicts on the claims that they test."""

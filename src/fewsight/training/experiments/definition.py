@@ -34,7 +34,7 @@ class Architecture(Settings):
 
 
 class Row(Settings):
-    """A recipe with changes: ``both`` at either budget, and ``cpu`` or ``paper`` at that one alone.
+    """A row of an experiment: a recipe with overrides, ``both`` at either budget and ``cpu`` or ``paper`` at one.
 
     The recipe is either ``recipe``, or the budget's recipe for ``method``. docs/experiments.md explains every key.
     """
@@ -59,11 +59,11 @@ class Row(Settings):
 
 
 class Claim(Settings):
-    """That ``row`` beats each of ``over`` (by default all other rows), or, with ``within``, is that near to them.
+    """Claims that ``row`` beats each of ``over`` (by default all others), or is ``within`` so many points.
 
     A ``sized`` claim also says that the gap is as large as the published one. A ``guess`` is not a paper's claim.
-    ``shorter`` holds the same pair of rows after less training, from the shortest up. Claims with the same ``text``
-    are one claim, in whichever experiments they stand.
+    ``shorter`` holds the same pair of rows after less training, from the shortest up. Claims with the same ``text`` are
+    one claim, in whichever experiments they stand.
     """
 
     text: str
@@ -103,6 +103,40 @@ class Definition(Settings):
         return any(view != "whole" for row in self.rows for view in (row.train_on, row.test_on))
 
 
+@dataclass(frozen=True, kw_only=True)
+class ExperimentOptions:
+    """The options that decide an experiment's result. Each is spelt as its flag, but ``overrides`` and ``plugins``."""
+
+    data: Path
+    out: Path
+    budget: Budget = "cpu"
+    target: Path | None = None
+    boxes: Path | None = None
+    published: str | None = None
+    split: str = "test"
+    episodes: int = 2000
+    seeds: int | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    plugins: Sequence[str] = ()
+
+    def command(self, *first_words: str) -> str:
+        """The command line that asks for this, also when it was asked for from Python."""
+        words = ["fewsight", *first_words]
+        for each in fields(self):
+            if each.name not in ("overrides", "plugins") and (value := getattr(self, each.name)) != each.default:
+                words += [f"--{each.name}", str(value)]
+        for key, value in self.overrides.items():
+            words += ["--set", f"{key}={value_text(value)}"]
+        for plugin in self.plugins:
+            words += ["--plugin", plugin]
+        return shlex.join(words)
+
+
+def value_text(value: object) -> str:
+    """A recipe's value as it is typed after KEY=."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def definitions() -> dict[str, Definition]:
     return {name: _read(file) for name, file in _built_in().items()}
 
@@ -136,7 +170,7 @@ def _read(file: Path) -> Definition:
 
 
 def _with_shared_changes(definition: Definition, row: Row) -> Row:
-    """A row's own value wins, even one under ``both`` against the file's for one budget."""
+    """The row with the file's shared overrides. Its own value wins, even under ``both`` against one for a budget."""
     shared = {"both": definition.both, "cpu": definition.cpu, "paper": definition.paper}
     changes = {
         place: {key: value for key, value in values.items() if key not in row.both} | getattr(row, place)
@@ -146,7 +180,7 @@ def _with_shared_changes(definition: Definition, row: Row) -> Row:
 
 
 def _beside(file: Path, row: Row) -> Row:
-    """A recipe file is looked for beside the experiment's, wherever the command is run from."""
+    """The row with its recipe files' paths taken as relative to the experiment's file."""
     recipes = {"recipe": row.recipe, "paper_recipe": row.paper_recipe}
     files = {key: str(file.parent / name) for key, name in recipes.items() if name and name.endswith(".toml")}
     return row.model_copy(update=files)
@@ -184,37 +218,3 @@ def _check_claims(definition: Definition) -> None:
             raise SettingError(f"claims.{number}.sized", "this does not go with 'within'.")
         if claim.shorter and len(claim.over) != 1:
             raise SettingError(f"claims.{number}.shorter", "this needs exactly one row in 'over'.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExperimentOptions:
-    """Each field is spelt as its flag, but for ``overrides`` (--set) and ``plugins`` (--plugin)."""
-
-    data: Path
-    out: Path
-    budget: Budget = "cpu"
-    target: Path | None = None
-    boxes: Path | None = None
-    published: str | None = None
-    split: str = "test"
-    episodes: int = 2000
-    seeds: int | None = None
-    overrides: Mapping[str, Any] = field(default_factory=dict)
-    plugins: Sequence[str] = ()
-
-    def command(self, *first_words: str) -> str:
-        """The command line that asks for this, also when it was asked for from Python."""
-        words = ["fewsight", *first_words]
-        for each in fields(self):
-            if each.name not in ("overrides", "plugins") and (value := getattr(self, each.name)) != each.default:
-                words += [f"--{each.name}", str(value)]
-        for key, value in self.overrides.items():
-            words += ["--set", f"{key}={value_text(value)}"]
-        for plugin in self.plugins:
-            words += ["--plugin", plugin]
-        return shlex.join(words)
-
-
-def value_text(value: object) -> str:
-    """A recipe's value as it is typed after KEY=."""
-    return value if isinstance(value, str) else json.dumps(value)

@@ -1,31 +1,24 @@
-"""An experiment on one data set: its plan, and carrying that out.
+"""An experiment on one data set: planning its runs, carrying them out, and collecting its result."""
 
-One experiment or sweep on each of several data sets, and the table that holds them all.
-"""
-
-import re
-import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from fewsight.core.device import Runtime
 from fewsight.core.errors import FewsightError, UsageError, counted, suggest
 from fewsight.core.files import require_writable, write_bytes
-from fewsight.core.progress import log
 from fewsight.core.recipe import Part, Recipe
 from fewsight.data.benchmarks import prepared_dataset
 from fewsight.data.labelled import open_data
 from fewsight.data.splits import evaluation_classes, training_splits
 from fewsight.evaluation.paired import SeedGroup, paired_difference
 from fewsight.evaluation.protocol import Protocol
-from fewsight.evaluation.result import Evaluation
-from fewsight.evaluation.table import Table
+from fewsight.evaluation.result import Evaluation, data_name
+from fewsight.evaluation.table import result_path
 from fewsight.models.network import FewShotModel, head_part, require_no_names
 from fewsight.models.weights import load_model
-from fewsight.training.experiments import outcome as presenting
 from fewsight.training.experiments.definition import (
     MAX_SEEDS,
     Architecture,
@@ -36,10 +29,17 @@ from fewsight.training.experiments.definition import (
     View,
     read_definition,
 )
-from fewsight.training.experiments.outcome import OUTCOME_FORMAT, Cell, ExperimentResult, RowResult
-from fewsight.training.experiments.plan import RowRecipe, TrainingData, data_name, estimated_seconds, row_recipe
+from fewsight.training.experiments.plan import DataSummary, RowRecipe, estimated_seconds, row_recipe
+from fewsight.training.experiments.result import (
+    EXPERIMENT_FORMAT,
+    Cell,
+    ExperimentResult,
+    RowResult,
+    markdown,
+    result_table,
+    save_plots,
+)
 from fewsight.training.experiments.running import (
-    OutOfTimeError,
     PlannedRun,
     PlannedTest,
     Resources,
@@ -52,7 +52,7 @@ from fewsight.training.run_folder import HISTORY_FORMAT, RunFolder
 
 
 class Experiment:
-    """Making one checks all that can be checked without training, and writes nothing.
+    """An experiment on one data set. Creating one checks all that needs no training, and writes nothing.
 
     ``command`` is recorded in the result. ``place_of`` says where the user wrote a row, for errors in it.
     """
@@ -65,7 +65,7 @@ class Experiment:
         self._rows = [row for row in definition.rows if row.only_at in (None, request.budget)]
         if not self._rows:
             raise UsageError(f"--budget {request.budget}: {definition.name} has no rows at this budget.")
-        self.data = TrainingData.of(request.data)
+        self.data = DataSummary.of(request.data)
         self._target = None if request.target is None else data_name(request.target)
         self._datasets = [prepared_dataset(root) for root in (request.data, request.target) if root]
         self._boxes = read_boxes(request.boxes) if request.boxes else {}
@@ -82,7 +82,7 @@ class Experiment:
 
     @property
     def file(self) -> Path:
-        """Of the results, without a suffix."""
+        """The path of the result's files, without a suffix."""
         split = None if self.request.split == "test" else self.request.split
         return result_path(self.request.out, self.definition.name, self.data.name, self._target, self._budget, split)
 
@@ -115,22 +115,21 @@ class Experiment:
         require_writable(self.file)
         if request.boxes:
             make_views(request.data, self._boxes, request.boxes, self._views)
-        results = iter(run_tests([t for tests in self.tests.values() for t in tests], resources, request.plugins))
-        return self._outcome({name: [next(results) for _ in tests] for name, tests in self.tests.items()})
+        evaluations = iter(run_tests([t for tests in self.tests.values() for t in tests], resources, request.plugins))
+        return self._result({name: [next(evaluations) for _ in tests] for name, tests in self.tests.items()})
 
     def run_and_save(self, resources: Resources) -> ExperimentResult:
-        outcome = self.run(resources)
-        OUTCOME_FORMAT.write_json(self.file.with_suffix(".json"), outcome)
-        table = presenting.table(outcome)
-        report = f"# {outcome.title}\n\n{presenting.markdown(outcome)}"
+        result = self.run(resources)
+        EXPERIMENT_FORMAT.write_json(self.file.with_suffix(".json"), result)
+        table, report = result_table(result), f"# {result.title}\n\n{markdown(result)}"
         for suffix, text in ((".md", report), (".tex", table.latex()), (".csv", table.csv())):
             write_bytes(self.file.with_suffix(suffix), text.encode())
-        presenting.save_plots(outcome, self.file)
-        return outcome
+        save_plots(result, self.file)
+        return result
 
     @property
     def _budget(self) -> Budget | None:
-        """The cpu budget changes nothing in rows that name their recipes."""
+        """The budget to report. It is None at the cpu budget if every row names its recipe, which is then unchanged."""
         as_they_stand = self.request.budget == "cpu" and all(row.recipe for row in self._rows)
         return None if as_they_stand else self.request.budget
 
@@ -151,7 +150,7 @@ class Experiment:
         definition, request, tests = self.definition, self.request, []
         train_on, test_on = self._view(row.train_on), request.target or self._view(row.test_on)
         view = None if row.train_on == "whole" else train_on.parts[-2:]
-        # Stored tests are found by their options, and the first release had no choice of these two.
+        # A stored test is found by a digest of its options, in which these two stand only if they are not the defaults.
         size = definition.model_dump(include={"ways", "queries"}, exclude_defaults=True)
         for shots in definition.shots:
             recipe = self._recipe_of(row, shots)
@@ -192,10 +191,10 @@ class Experiment:
         tested = evaluation_classes(request.target or source, request.split, held_out)
         tested.require_episodes(definition.ways, max(definition.shots), definition.queries)
 
-    def _outcome(self, results: dict[str, list[Evaluation]]) -> ExperimentResult:
+    def _result(self, evaluations: dict[str, list[Evaluation]]) -> ExperimentResult:
         groups = {
             (name, shots): SeedGroup(name, [each for each in found if each.shots == shots], self._seeds(name))
-            for name, found in results.items()
+            for name, found in evaluations.items()
             for shots in self.definition.shots
         }
         rows = [self._row_result(row, [groups[row.name, n] for n in self.definition.shots]) for row in self._rows]
@@ -203,7 +202,7 @@ class Experiment:
             rows.sort(key=lambda row: -sum(cell.accuracy for cell in row.cells))
         records = [card.run for tests in self.tests.values() if (card := tests[0].run.card())]
         hardware = {f"{run.hardware}, {run.precision}, torch {run.versions['torch']}" for run in records}
-        outcome = ExperimentResult(
+        result = ExperimentResult(
             **self.definition.model_dump(include={"name", "title", "note", "ways"}),
             budget=self._budget,
             data=self.data.name,
@@ -219,13 +218,13 @@ class Experiment:
             rows=rows,
             claims=[],
         )
-        return judged(outcome, self.definition.claims, lambda a, b, n: paired_difference(groups[a, n], groups[b, n], 1))
+        return judged(result, self.definition.claims, lambda a, b, n: paired_difference(groups[a, n], groups[b, n], 1))
 
     def _seeds(self, name: str) -> list[int]:
         return sorted({test.run.seed for test in self.tests[name]})
 
     def _row_result(self, row: Row, groups: list[SeedGroup]) -> RowResult:
-        """``groups`` has the row's runs for each number of shots."""
+        """A row's result, from ``groups``, which has its runs for each number of shots."""
         run = self.tests[row.name][0].run
         card = run.card()
         assert card is not None
@@ -261,11 +260,6 @@ class Experiment:
             note=row.note,
             cells=cells,
         )
-
-
-def result_path(out: Path, *words: str | None) -> Path:
-    """A file's path without a suffix, from those of the ``words`` that are given."""
-    return out / re.sub(r"\W+", "-", "-".join(word for word in words if word)).strip("-")
 
 
 def architecture_of(recipe: Recipe, model: FewShotModel) -> Architecture:
@@ -328,40 +322,3 @@ def _share_left(run: PlannedRun) -> float:
 
 def _duration(seconds: float) -> str:
     return f"about {timedelta(seconds=round(seconds))}"
-
-
-Result_co = TypeVar("Result_co", covariant=True)
-
-
-class Planned(typing.Protocol[Result_co]):
-    data: TrainingData
-
-    @property
-    def file(self) -> Path: ...
-    def plan(self, device: str) -> str: ...
-    def run_and_save(self, resources: Resources) -> Result_co: ...
-
-
-def run_each(planned: Sequence[Planned[Result_co]], resources: Resources) -> list[Result_co] | None:
-    """Their results, or None if the time ran out."""
-    results = []
-    for each in planned:
-        log.info(each.plan(resources.device))
-        try:
-            results.append(each.run_and_save(resources))
-        except OutOfTimeError:
-            log.warning("The time is up, and all is saved. Run the same command to go on.")
-            return None
-        log.info(f"Wrote {each.file}.json, .md, .tex, .csv, .svg and .png.")
-    return results
-
-
-def joined(planned: Sequence[Planned[object]], tables: Sequence[Table]) -> Table:
-    """Their ``tables`` as one. If there are several, it is saved beside them."""
-    first, *others = planned
-    table = tables[0].join(*tables[1:])
-    if others:
-        file = result_path(first.file.parent, first.file.name, "and", *(each.data.name for each in others))
-        table.save(file)
-        log.info(f"Wrote {file}.md, .tex and .csv.")
-    return table

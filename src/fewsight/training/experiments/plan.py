@@ -1,7 +1,4 @@
-"""What an experiment needs to know about a data folder, without decoding it.
-
-From an experiment's row to the recipe that it trains, and what that will cost.
-"""
+"""The recipe that an experiment's row trains at each budget, and an estimate of its training time."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,51 +12,15 @@ from fewsight.core.files import short_digest
 from fewsight.core.recipe import Data, Recipe, plan_stages
 from fewsight.core.recipe_files import read_recipe
 from fewsight.core.settings import flatten
-from fewsight.data.benchmarks import benchmarks, prepared_dataset
 from fewsight.data.images import read_image
 from fewsight.data.labelled import open_data
 from fewsight.data.splits import training_splits
+from fewsight.evaluation.result import data_name
 from fewsight.models.network import FewShotModel, complete_recipe
 from fewsight.models.pretrained import adapted_settings, is_pretrained, pin_backbone
 from fewsight.training.experiments.definition import Budget, Row
 
-_LARGEST_SMALL_IMAGE = 48
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """``listing`` is a digest of its classes and their sizes. ``image_size`` is the one that the cpu budget uses."""
-
-    root: Path
-    name: str
-    listing: str
-    training_images: int
-    image_size: int
-
-    @classmethod
-    def of(cls, root: Path) -> "TrainingData":
-        source = open_data(root)
-        splits = training_splits(source, Data())
-        if source.splits:  # stored runs are named by a digest of the splits in this order
-            splits = dict(sorted(splits.items()))
-        counts = {split: {name: len(files) for name, files in part.files.items()} for split, part in splits.items()}
-        small = min(read_image(splits["train"].paths[0]).size) <= _LARGEST_SMALL_IMAGE
-        return cls(root, data_name(root), short_digest(counts), len(splits["train"].paths), 32 if small else 84)
-
-
-def data_name(root: Path, label_column: str | None = None, path_column: str | None = None) -> str:
-    """A benchmark's name only if the folder has all of its classes and images."""
-    if dataset := prepared_dataset(root):
-        return f"{dataset.benchmark} ({dataset.mark})" if dataset.mark else dataset.benchmark
-    source, known = open_data(root, label_column, path_column), benchmarks()
-    splits = {split: source.classes(split).files for split in source.splits}
-    total = sum(len(files) for classes in splits.values() for files in classes.values())
-    for name, standard in known.items():
-        if total == standard.images and all(set(c) == splits.get(s, {}).keys() for s, c in standard.classes.items()):
-            return name
-    folder = root.resolve().name
-    return f"{folder} (not the standard set)" if folder in known else folder
-
+_MAX_SMALL_IMAGE_SIZE = 48
 
 _RECIPE_SUFFIXES = {"cpu": "conv4-cpu", "paper": "paper"}
 _CPU_STEPS = {32: 3000, 84: 1500}  # by image size
@@ -69,8 +30,32 @@ _ROTATIONS = 4
 
 
 @dataclass(frozen=True)
+class DataSummary:
+    """What an experiment needs to know of its training data, without decoding it.
+
+    ``listing`` is a digest of its classes and their sizes. ``image_size`` is the one that the cpu budget uses.
+    """
+
+    root: Path
+    name: str
+    listing: str
+    training_images: int
+    image_size: int
+
+    @classmethod
+    def of(cls, root: Path) -> "DataSummary":
+        source = open_data(root)
+        splits = training_splits(source, Data())
+        if source.splits:  # stored runs are named by a digest of the splits in this order
+            splits = dict(sorted(splits.items()))
+        counts = {split: {name: len(files) for name, files in part.files.items()} for split, part in splits.items()}
+        small = min(read_image(splits["train"].paths[0]).size) <= _MAX_SMALL_IMAGE_SIZE
+        return cls(root, data_name(root), short_digest(counts), len(splits["train"].paths), 32 if small else 84)
+
+
+@dataclass(frozen=True)
 class RowRecipe:
-    """``source`` with ``overrides`` gives ``resolved``.
+    """The recipe of a row's runs: ``source`` with ``overrides`` gives ``resolved``.
 
     ``test_overrides`` are head settings for testing alone, and ``choices`` those that validation picks for a test.
     """
@@ -82,7 +67,7 @@ class RowRecipe:
     choices: dict[str, list[Any]]
 
 
-def row_recipe(row: Row, budget: Budget, shots: int, data: TrainingData, changes: Mapping[str, Any]) -> RowRecipe:
+def row_recipe(row: Row, budget: Budget, shots: int, data: DataSummary, changes: Mapping[str, Any]) -> RowRecipe:
     """The recipe of the row's model that is tested at ``shots``. The budget comes first, and ``changes`` last."""
     source, test_overrides = row.recipe or f"{row.method}-{_RECIPE_SUFFIXES[budget]}", row.test
     if budget == "paper":
@@ -104,7 +89,7 @@ def row_recipe(row: Row, budget: Budget, shots: int, data: TrainingData, changes
 
 
 def _as_published(
-    source: str, shots: int, data: TrainingData, other_head: bool
+    source: str, shots: int, data: DataSummary, other_head: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the recipe's [experiment] table changes at this number of shots: for training, and for testing."""
     recipe = read_recipe(source, {}, complete_recipe)
@@ -121,7 +106,7 @@ def _as_published(
 
 
 def estimated_seconds(recipe: Recipe, device: torch.device) -> float:
-    """Of training, from the backbone's arithmetic alone. A backward pass counts as two forward ones."""
+    """A rough training time, from the backbone's arithmetic alone. A backward pass counts as two forward ones."""
     side, train, counter = recipe.data.image_size, recipe.train, FlopCounterMode(display=False)
     model = FewShotModel.sketch(recipe)
     with counter:

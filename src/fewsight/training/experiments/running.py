@@ -1,7 +1,4 @@
-"""Which folder holds which run. Rows, experiments and sweeps that need the same run get the same folder.
-
-Training and testing what is not done yet, in this process or in several.
-"""
+"""Carrying out an experiment's runs and tests, in one process or several, and reusing those that are stored."""
 
 import json
 import logging
@@ -39,13 +36,57 @@ from fewsight.training.experiments.plan import RowRecipe
 from fewsight.training.run_folder import RUN_FORMAT, RunFolder
 from fewsight.training.train import train
 
+_CHOOSING_EPISODES = 500
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    recipe: RowRecipe
+    seed: int
+    data: Path
+    folder: Path
+
+    def card(self) -> ModelCard | None:
+        """The model's card, or None until the run has first been saved."""
+        file = self.folder / MODEL_FILE
+        return MODEL_FORMAT.read_header(file) if file.exists() else None
+
+
+@dataclass(frozen=True)
+class PlannedTest:
+    """An evaluation of a run on ``data``, with the ``options`` of ``evaluate``."""
+
+    run: PlannedRun
+    data: Path
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where and for how long to work. The ``deadline`` is by ``time.time``, which processes share."""
+
+    jobs: int = 1
+    deadline: float = math.inf
+    device: str = "auto"
+    precision: str = "auto"
+
+    @classmethod
+    def from_now(cls, jobs: int, minutes: float | None, device: str, precision: str) -> "Resources":
+        if jobs < 1 or not (minutes is None or minutes > 0):
+            raise UsageError("--jobs and --minutes must be above 0.")
+        return cls(jobs, time.time() + 60 * (minutes or math.inf), device, precision)
+
+
+class OutOfTimeError(Exception):
+    """The deadline has passed. Everything is saved, and the same call resumes from there."""
+
 
 class RunStore:
-    """A folder's name holds a digest of its data and of its recipe, with every key written out.
+    """Finds the folder of a run, so that rows, experiments and sweeps that need the same run share it.
 
-    That digest changes whenever recipes gain a key. So a run is also found by what it stores: its name must follow
-    from its own recipe as it was written then and from our data, and that recipe, completed with the defaults of
-    today, must be ours.
+    A folder's name holds a digest of its data and of its complete recipe, which changes whenever recipes gain a key. So
+    a run is also found by what it stores: its name must follow from its recipe as written then and from our data, and
+    that recipe, completed with today's defaults, must be ours.
     """
 
     def __init__(self, root: Path, listing: str) -> None:
@@ -53,7 +94,7 @@ class RunStore:
         self._stored: dict[Path, tuple[dict[str, Any], dict[str, Any]] | None] = {}
 
     def folder(self, recipe: Recipe, seed: int, view: Sequence[str] | None) -> Path:
-        """``view`` names a copy of the data that shows only a part of each image."""
+        """The run's folder, which need not exist yet. ``view`` names a copy of the data with cropped images."""
         wanted, method = recipe.model_dump(mode="json"), re.sub(r"\W+", "-", recipe.head.name)
         new = self._root / f"{method}-{self._digest(wanted, view)}-seed{seed}"
         if new.exists():
@@ -85,53 +126,8 @@ class RunStore:
 
 
 def _identity(recipe: Recipe) -> dict[str, Any]:
-    """All that decides what a recipe trains. The number of base classes follows from the data."""
+    """The settings that decide what a recipe trains, without the number of base classes, which the data decides."""
     return with_base_classes(recipe, 0).model_dump(mode="json", exclude={"description"})
-
-
-_CHOOSING_EPISODES = 500
-
-
-@dataclass(frozen=True)
-class PlannedRun:
-    recipe: RowRecipe
-    seed: int
-    data: Path
-    folder: Path
-
-    def card(self) -> ModelCard | None:
-        """None until the run has first been saved."""
-        file = self.folder / MODEL_FILE
-        return MODEL_FORMAT.read_header(file) if file.exists() else None
-
-
-@dataclass(frozen=True)
-class PlannedTest:
-    """``options`` are ``evaluate``'s."""
-
-    run: PlannedRun
-    data: Path
-    options: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Resources:
-    """Where and for how long to work. The ``deadline`` is by ``time.time``, which processes share."""
-
-    jobs: int = 1
-    deadline: float = math.inf
-    device: str = "auto"
-    precision: str = "auto"
-
-    @classmethod
-    def from_now(cls, jobs: int, minutes: float | None, device: str, precision: str) -> "Resources":
-        if jobs < 1 or not (minutes is None or minutes > 0):
-            raise UsageError("--jobs and --minutes must be above 0.")
-        return cls(jobs, time.time() + 60 * (minutes or math.inf), device, precision)
-
-
-class OutOfTimeError(Exception):
-    """The deadline came first. All is saved, and the same call goes on from there."""
 
 
 class _StoredTest(Settings):
@@ -143,7 +139,7 @@ _TEST_FORMAT = FileFormat("test", 1, _StoredTest)
 
 
 def run_tests(tests: list[PlannedTest], resources: Resources, plugins: Sequence[str]) -> list[Evaluation]:
-    """Their results, in their order. Worker processes load the ``plugins``."""
+    """Train and test what is left, and give the tests' results in order. Worker processes load the ``plugins``."""
     by_run: dict[Path, list[int]] = {}
     for number, test in enumerate(tests):
         by_run.setdefault(test.run.folder, []).append(number)
@@ -176,7 +172,7 @@ def _start_worker(threads: int, plugins: Sequence[str]) -> None:
 
 
 def _train_and_test(tests: list[PlannedTest], resources: Resources) -> list[Evaluation]:
-    """One run and its tests. A finished run is resumed too, which checks that its images have not changed."""
+    """Train one run and do its tests. A finished run is resumed too, which checks that its images are unchanged."""
     run, minutes = tests[0].run, (resources.deadline - time.time()) / 60
     if minutes <= 0:
         raise OutOfTimeError
@@ -212,7 +208,7 @@ def _with_choices(test: PlannedTest, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tested(test: PlannedTest, options: dict[str, Any]) -> Evaluation:
-    """The result is kept in the run's folder, under a digest of the images and the options."""
+    """A test's result, which is cached in the run's folder under a digest of the images and the options."""
     card = test.run.card()
     assert card is not None
     classes = evaluation_classes(test.data, options["split"], card.run.classes)

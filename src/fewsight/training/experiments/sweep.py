@@ -12,11 +12,10 @@ from fewsight.core.files import write_json
 from fewsight.core.recipe_files import parse_overrides
 from fewsight.core.settings import SettingError, check
 from fewsight.data.splits import training_splits
-from fewsight.evaluation.table import Table
-from fewsight.training.experiments import outcome as presenting
+from fewsight.evaluation.table import Table, result_path
 from fewsight.training.experiments.definition import Definition, ExperimentOptions, Row, value_text
-from fewsight.training.experiments.experiment import Experiment, result_path
-from fewsight.training.experiments.outcome import ExperimentResult, RowResult
+from fewsight.training.experiments.experiment import Experiment
+from fewsight.training.experiments.result import ExperimentResult, RowResult, row_scores, save_plots
 from fewsight.training.experiments.running import Resources
 
 _MAX_RUNS = 1000
@@ -24,7 +23,7 @@ _MAX_RUNS = 1000
 
 @dataclass(frozen=True)
 class Sweep:
-    """What `sweep` found. Printing it shows its table as Markdown.
+    """The result of `sweep`. Printing it shows its table as Markdown.
 
     Attributes:
         chosen: The value of each swept key in the row with the best validation accuracy, averaged over the seeds and
@@ -55,10 +54,10 @@ class Sweep:
             A table with a column for each swept key. Its rows are in the grid's order.
         """
         validation, data = self._validation, data or self._validation.data
-        rows = {self._label(row): presenting.scores(validation, row, f"{data}, validation") for row in validation.rows}
+        rows = {self._label(row): row_scores(validation, row, f"{data}, validation") for row in validation.rows}
         if self._test:
             (row,) = self._test.rows
-            rows[self._label(row)] |= presenting.scores(self._test, row, f"{data}, test")
+            rows[self._label(row)] |= row_scores(self._test, row, f"{data}, test")
         note = f"On {data}, the validation classes chose {_row_name(self.chosen)}."
         setting = f"{validation.ways}-way, {validation.episodes:,} episodes"
         return Table(tuple(self.chosen), rows, [setting], [note, *(c.description for c in validation.data_copies)])
@@ -104,7 +103,7 @@ def sweep(
 ) -> Sweep:
     """Train a recipe at every point of a grid, choose one on the validation classes, and test that one alone.
 
-    The same call goes on after an interruption. Finished runs in `out` are reused, also those of other sweeps and
+    The same call resumes after an interruption. Finished runs in `out` are reused, also those of other sweeps and
     experiments, so a wider grid or more seeds cost only the new runs.
 
     Args:
@@ -140,7 +139,7 @@ def sweep(
 
 
 class PlannedSweep:
-    """Making one checks every point of the grid, and writes nothing."""
+    """A sweep that is ready to run. Creating one checks every point of the grid, and writes nothing."""
 
     def __init__(
         self,
@@ -187,7 +186,7 @@ class PlannedSweep:
         result = Sweep(self._points[best], runs, self._points, validation, test)
         write_json(self.file.with_suffix(".json"), result.as_dict())
         result.table().save(self.file)
-        presenting.save_plots(validation, self.file)
+        save_plots(validation, self.file)
         return result
 
     def _experiment(self, rows: list[Row], split: str) -> Experiment:

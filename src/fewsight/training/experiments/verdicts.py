@@ -8,9 +8,9 @@ from fewsight.core.errors import counted, some
 from fewsight.evaluation.paired import Difference
 from fewsight.evaluation.table import standings
 from fewsight.training.experiments.definition import Claim
-from fewsight.training.experiments.outcome import Cell, ExperimentResult, Finding, Gap, RowResult, Verdict
+from fewsight.training.experiments.result import Cell, ExperimentResult, Finding, Gap, RowResult, Verdict
 
-Measure = Callable[[str, str, int], Difference]
+MeasureGap = Callable[[str, str, int], Difference]
 """From two rows' names and a number of shots to their difference, with its 95% interval."""
 
 # A learning curve is level if its best accuracy rose by less than this over the last third of the steps, or longer.
@@ -18,21 +18,21 @@ _MAX_LATE_GAIN = 1.0
 _MIN_LATE_STEPS = 200  # over fewer steps, any curve is flat
 
 
-def judged(outcome: ExperimentResult, claims: list[Claim], measure: Measure) -> ExperimentResult:
+def judged(result: ExperimentResult, claims: list[Claim], measure: MeasureGap) -> ExperimentResult:
     """The result with its verdicts, and with the best of each column and its ties marked."""
-    verdicts = [judge(claim, outcome, measure) for claim in claims]
-    return outcome.model_copy(update={"rows": _with_standings(outcome.rows, measure), "claims": verdicts})
+    verdicts = [judge(claim, result, measure) for claim in claims]
+    return result.model_copy(update={"rows": _with_standings(result.rows, measure), "claims": verdicts})
 
 
-def judge(claim: Claim, outcome: ExperimentResult, measure: Measure) -> Verdict:
+def judge(claim: Claim, result: ExperimentResult, measure: MeasureGap) -> Verdict:
     """The verdict on one claim. Only a fair test can contradict it; any other says what was observed."""
-    rows = {row.name: row for row in outcome.rows}
+    rows = {row.name: row for row in result.rows}
     rivals = claim.over or [name for name in rows if name != claim.row]
     untested = Verdict(claim=claim.text, guess=claim.guess, verdict="not tested", evidence="")
     if not rivals or not rows.keys() >= {claim.row, *rivals}:
         return untested.model_copy(update={"reason": "This budget lacks its rows."})
-    if claim.kind == "ranking" and outcome.stand_in:
-        reason = f"A ranking on {outcome.published_on} cannot be tested on {outcome.tested_on}."
+    if claim.kind == "ranking" and result.stand_in:
+        reason = f"A ranking on {result.published_on} cannot be tested on {result.tested_on}."
         return untested.model_copy(update={"reason": reason})
 
     # For each number of shots: the gap to every rival, and the gap at each shorter length of training.
@@ -44,9 +44,9 @@ def judge(claim: Claim, outcome: ExperimentResult, measure: Measure) -> Verdict:
     curves = [[*earlier, last] for earlier, last in zip(shorter, weakest, strict=True)]
 
     compared = [own, *(rows[rival] for rival in rivals)]
-    shortfalls = [*_departures_from_paper(claim, outcome, compared), *_unfinished_learning(compared, pairs)]
+    shortfalls = [*_departures_from_paper(claim, result, compared), *_unfinished_learning(compared, pairs)]
     finding, observed = _finding(claim, [gap for gaps in final for gap in gaps], curves, fair=not shortfalls)
-    sentences = [observed, _scope(outcome, own)]
+    sentences = [observed, _scope(result, own)]
     if shortfalls:
         sentences.append(f"It is not a fair test of the claim: {'; '.join(shortfalls)}.")
     return Verdict(
@@ -60,29 +60,29 @@ def judge(claim: Claim, outcome: ExperimentResult, measure: Measure) -> Verdict:
     )
 
 
-def distinct_claims(outcomes: Iterable[ExperimentResult]) -> list[tuple[ExperimentResult, Verdict]]:
+def distinct_claims(results: Iterable[ExperimentResult]) -> list[tuple[ExperimentResult, Verdict]]:
     """Each of the papers' claims once, with the result and the verdict of its fairest test. Guesses are left out."""
 
     def unfairness(test: tuple[ExperimentResult, Verdict]) -> tuple[bool, bool, int]:
-        outcome, verdict = test
-        return verdict.verdict == "not tested", outcome.stand_in, len(verdict.shortfalls)
+        result, verdict = test
+        return verdict.verdict == "not tested", result.stand_in, len(verdict.shortfalls)
 
     by_claim: dict[str, list[tuple[ExperimentResult, Verdict]]] = {}
-    for outcome in outcomes:
-        for verdict in outcome.claims:
+    for result in results:
+        for verdict in result.claims:
             if not verdict.guess:
-                by_claim.setdefault(verdict.claim, []).append((outcome, verdict))
+                by_claim.setdefault(verdict.claim, []).append((result, verdict))
     chosen = []
     for tests in by_claim.values():
         fairest = [test for test in tests if unfairness(test) == min(map(unfairness, tests))]
-        outcome, verdict = min(fairest, key=lambda test: test[1].verdict == "inconclusive")
+        result, verdict = min(fairest, key=lambda test: test[1].verdict == "inconclusive")
         if {"supported", "contradicted"} <= {each.verdict for _, each in fairest}:
             verdict = verdict.model_copy(update={"verdict": "inconclusive", "reason": "Equally fair tests disagree."})
-        chosen.append((outcome, verdict))
+        chosen.append((result, verdict))
     return chosen
 
 
-def _with_standings(rows: list[RowResult], measure: Measure) -> list[RowResult]:
+def _with_standings(rows: list[RowResult], measure: MeasureGap) -> list[RowResult]:
     def at(column: int, shots: int) -> dict[str, str]:
         accuracies = {row.name: row.cells[column].accuracy for row in rows}
         return dict(standings(accuracies, lambda best, other: measure(best, other, shots).significant))
@@ -95,7 +95,7 @@ def _with_standings(rows: list[RowResult], measure: Measure) -> list[RowResult]:
     return marked
 
 
-def _gap(row: RowResult, rival: RowResult, column: int, measure: Measure) -> Gap:
+def _gap(row: RowResult, rival: RowResult, column: int, measure: MeasureGap) -> Gap:
     found = measure(row.name, rival.name, row.cells[column].shots)
     published, published_ci95 = _published_gap(row.cells[column], rival.cells[column])
     return Gap(
@@ -118,14 +118,14 @@ def _published_gap(cell: Cell, rival: Cell) -> tuple[float | None, float | None]
     return round(cell.published - rival.published, 2), round(math.hypot(errors[0], errors[-1]), 2) if errors else None
 
 
-def _departures_from_paper(claim: Claim, outcome: ExperimentResult, compared: list[RowResult]) -> list[str]:
+def _departures_from_paper(claim: Claim, result: ExperimentResult, compared: list[RowResult]) -> list[str]:
     """How the data and the architecture differ from the paper's. ``compared`` starts with the claim's own row."""
-    if claim.guess or outcome.published_on is None:
+    if claim.guess or result.published_on is None:
         return []
-    found, wanted = [], outcome.published_architecture
-    if outcome.stand_in:
-        found.append(f"the paper's data is {outcome.published_on}")
-    elif outcome.split != "test":
+    found, wanted = [], result.published_architecture
+    if result.stand_in:
+        found.append(f"the paper's data is {result.published_on}")
+    elif result.split != "test":
         found.append("the paper's figures are of the test classes")
     # In a ranking, each rival has an architecture of its own.
     others = [row for row in compared[: 1 if claim.kind == "ranking" else None] if row.architecture != wanted]
@@ -243,11 +243,11 @@ def _evidence(curve: list[Gap], name_rival: bool) -> str:
     return f"{text} ({', '.join(remarks)})" if remarks else text
 
 
-def _scope(outcome: ExperimentResult, row: RowResult) -> str:
+def _scope(result: ExperimentResult, row: RowResult) -> str:
     """The data and the budget of the test, so that nobody takes its verdict for more."""
-    data = outcome.tested_on if outcome.split == "test" else f"the {outcome.split} classes of {outcome.tested_on}"
+    data = result.tested_on if result.split == "test" else f"the {result.split} classes of {result.tested_on}"
     scope = f"This is the row '{row.name}' on {data}, after {counted(row.steps, 'step')}"
     if row.earlier_steps:
         scope += f" that follow {row.earlier_steps:,} of pretraining"
-    differences = [difference for copy in outcome.data_copies for difference in copy.differences]
+    differences = [difference for copy in result.data_copies for difference in copy.differences]
     return f"{scope}. That copy differs from the standard: {'; '.join(differences)}." if differences else f"{scope}."

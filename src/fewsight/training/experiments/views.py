@@ -23,7 +23,7 @@ _COLUMNS = {
     "width": ("width", "w"),
     "height": ("height", "h"),
 }
-_THINNEST = 8  # pixels
+_MIN_SIDE = 8  # pixels
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
@@ -54,7 +54,7 @@ def views_folder(data: Path, boxes: dict[str, list[float]], out: Path) -> Path:
 
 
 def make_views(data: Path, boxes: dict[str, list[float]], source: Path, folder: Path) -> None:
-    """``folder/{foreground,background}/<split>/<class>/``. Both have the same images, and so the same episodes."""
+    """Write ``folder/{foreground,background}/<split>/<class>/``. Both have the same images and episodes."""
     if folder.exists():
         return
     partial, left_out = folder.with_suffix(PARTIAL_SUFFIX), 0
@@ -77,9 +77,9 @@ def make_views(data: Path, boxes: dict[str, list[float]], source: Path, folder: 
             advance(1)
     if left_out == len(images):
         raise FewsightError(
-            f"{source}: no box leaves {_THINNEST} pixels both inside and beside it. Are they in pixels?"
+            f"{source}: no box leaves {_MIN_SIDE} pixels both inside and beside it. Are they in pixels?"
         )
-    log.info(f"Left out {counted(left_out, 'image')} with under {_THINNEST} pixels of foreground or background.")
+    log.info(f"Left out {counted(left_out, 'image')} with under {_MIN_SIDE} pixels of foreground or background.")
     partial.replace(folder)
 
 
@@ -89,7 +89,7 @@ def regions(box: list[float], width: int, height: int) -> dict[str, Edges]:
     top, bottom = (min(max(round(y), 0), height) for y in (box[1], box[1] + box[3]))
     beside = [(0, 0, left, height), (right, 0, width, height), (0, 0, width, top), (0, bottom, width, height)]
     found = {"foreground": (left, top, right, bottom), "background": max(beside, key=lambda e: math.prod(_sides(e)))}
-    return found if all(min(_sides(edges)) >= _THINNEST for edges in found.values()) else {}
+    return found if all(min(_sides(edges)) >= _MIN_SIDE for edges in found.values()) else {}
 
 
 def _sides(edges: Edges) -> tuple[int, int]:

@@ -122,60 +122,62 @@ class ExperimentResult(Settings):
         return f"{self.data} → {self.target}" if self.target else self.data
 
 
-OUTCOME_FORMAT = FileFormat("experiment", 3, ExperimentResult, migrations={1: experiment_1_to_2, 2: experiment_2_to_3})
+EXPERIMENT_FORMAT = FileFormat(
+    "experiment", 3, ExperimentResult, migrations={1: experiment_1_to_2, 2: experiment_2_to_3}
+)
 
 
-def data_in_words(outcome: ExperimentResult) -> str:
-    return f"{outcome.tested_on}, a stand-in for {outcome.published_on}" if outcome.stand_in else outcome.tested_on
+def _data_in_words(result: ExperimentResult) -> str:
+    return f"{result.tested_on}, a stand-in for {result.published_on}" if result.stand_in else result.tested_on
 
 
-def scores(outcome: ExperimentResult, row: RowResult, data: str | None = None) -> dict[Column, Score]:
-    """The row's figures, under the name ``data`` or that of the outcome's data."""
+def row_scores(result: ExperimentResult, row: RowResult, data: str | None = None) -> dict[Column, Score]:
+    """The row's figures, under the name ``data`` or that of the result's data."""
     return {
-        Column(data or outcome.tested_on, c.shots): Score(c.accuracy, c.ci95, c.by_seed, row.marks, c.standing)
+        Column(data or result.tested_on, c.shots): Score(c.accuracy, c.ci95, c.by_seed, row.marks, c.standing)
         for c in row.cells
     }
 
 
-def table(outcome: ExperimentResult) -> Table:
+def result_table(result: ExperimentResult) -> Table:
     """Our figures alone, as a paper would show them."""
-    rows = {(row.name,): scores(outcome, row) for row in outcome.rows}
-    setting = f"{outcome.ways}-way, {outcome.episodes:,} episodes of the {outcome.split} classes"
-    return Table(("Row",), dict(rows.items()), [setting], [copy.description for copy in outcome.data_copies])
+    rows = {(row.name,): row_scores(result, row) for row in result.rows}
+    setting = f"{result.ways}-way, {result.episodes:,} episodes of the {result.split} classes"
+    return Table(("Row",), dict(rows.items()), [setting], [copy.description for copy in result.data_copies])
 
 
-def markdown(outcome: ExperimentResult, with_claims: bool = True) -> str:
+def markdown(result: ExperimentResult, with_claims: bool = True) -> str:
     """The table with each row's cost and published figures, how it was made, and the verdicts."""
-    setting = [f"Data: {data_in_words(outcome)}.", f"{outcome.hardware}.", "Seeds count from 0.", outcome.note]
-    if outcome.budget:
-        setting.insert(1, f"Budget: {outcome.budget}.")
-    plain = table(outcome)
+    setting = [f"Data: {_data_in_words(result)}.", f"{result.hardware}.", "Seeds count from 0.", result.note]
+    if result.budget:
+        setting.insert(1, f"Budget: {result.budget}.")
+    plain = result_table(result)
     full = replace(
         plain,
-        details={(row.name,): _details(row) for row in outcome.rows},
-        notes=[*plain.notes, *(f"{row.name}: {row.note}" for row in outcome.rows if row.note)],
+        details={(row.name,): _details(row) for row in result.rows},
+        notes=[*plain.notes, *(f"{row.name}: {row.note}" for row in result.rows if row.note)],
     )
     return markdown_blocks(
         markdown_text(" ".join(setting).strip()),
-        f"    {printable(outcome.command)}",
+        f"    {printable(result.command)}",
         full.markdown(),
-        markdown_list(map(_verdict_in_words, outcome.claims)) if with_claims else "",
+        markdown_list(map(_verdict_in_words, result.claims)) if with_claims else "",
     )
 
 
-def save_plots(outcome: ExperimentResult, path: Path) -> None:
-    """``path`` has no suffix."""
+def save_plots(result: ExperimentResult, path: Path) -> None:
+    """Write the plot as .svg and .png. ``path`` has no suffix."""
     for kind in ("svg", "png"):
-        write_bytes(Path(f"{path}.{kind}"), plot(outcome, kind))
+        write_bytes(Path(f"{path}.{kind}"), _plot(result, kind))
 
 
-def plot(outcome: ExperimentResult, kind: str) -> bytes:
+def _plot(result: ExperimentResult, kind: str) -> bytes:
     """A panel for each number of shots, and beside those one for each column of published figures."""
     from matplotlib.figure import Figure  # slow to import
 
-    from fewsight.evaluation.plot import draw_estimate, finish_axes, name_rows, rendered
+    from fewsight.evaluation.report import draw_estimate, finish_axes, name_rows, rendered
 
-    rows, columns = outcome.rows[::-1], range(len(outcome.rows[0].cells))
+    rows, columns = result.rows[::-1], range(len(result.rows[0].cells))
     published = [column for column in columns if any(row.cells[column].published is not None for row in rows)]
     count = len(columns) + len(published)
     figure = Figure((3.5 + 2.4 * count, 1.9 + 0.3 * len(rows)), layout="constrained")
@@ -193,10 +195,10 @@ def plot(outcome: ExperimentResult, kind: str) -> bytes:
     for axes in panels:
         finish_axes(axes, "Accuracy (%)")
     name_rows(panels[0], [(row.name, row.marks) for row in rows])
-    setting = [data_in_words(outcome), f"{outcome.split} classes"]
-    if outcome.budget:
-        setting.append(f"{outcome.budget} budget")
-    return rendered(figure, f"{printable(outcome.title)}\n{printable('; '.join(setting))}", kind)
+    setting = [_data_in_words(result), f"{result.split} classes"]
+    if result.budget:
+        setting.append(f"{result.budget} budget")
+    return rendered(figure, f"{printable(result.title)}\n{printable('; '.join(setting))}", kind)
 
 
 def _details(row: RowResult) -> dict[str, str]:
