@@ -158,8 +158,8 @@ class EvaluationRequest:
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any], shots: Sequence[int] | None) -> Self:
         """The request of a function or command whose ``arguments`` have the names of these fields."""
-        given = {each.name: arguments[each.name] for each in fields(cls) if each.name in arguments}
-        return cls(**given | {"shots": shots})
+        names = {each.name for each in fields(cls)} - {"shots"}
+        return cls(shots=shots, **{name: value for name, value in arguments.items() if name in names})
 
     def __post_init__(self) -> None:
         if self.protocol not in get_args(ProtocolName):
