@@ -1,31 +1,27 @@
-"""An experiment on one data set: its plan, and carrying that out.
+"""An experiment on one data set: planning its runs, carrying them out, and collecting its result."""
 
-One experiment or sweep on each of several data sets, and the table that holds them all.
-"""
-
-import re
-import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from statistics import fmean
+from typing import Any, get_args
 
 from fewsight.core.device import Runtime
 from fewsight.core.errors import FewsightError, UsageError, counted, suggest
 from fewsight.core.files import require_writable, write_bytes
-from fewsight.core.progress import log
-from fewsight.core.recipe import Part
+from fewsight.core.recipe import Part, Recipe
+from fewsight.data.benchmarks import prepared_dataset
 from fewsight.data.labelled import open_data
 from fewsight.data.splits import evaluation_classes, training_splits
 from fewsight.evaluation.paired import SeedGroup, paired_difference
 from fewsight.evaluation.protocol import Protocol
-from fewsight.evaluation.result import Evaluation
-from fewsight.evaluation.table import Table
+from fewsight.evaluation.result import Evaluation, data_name
+from fewsight.evaluation.table import result_path
 from fewsight.models.network import FewShotModel, head_part, require_no_names
 from fewsight.models.weights import load_model
-from fewsight.training.experiments import outcome as presenting
 from fewsight.training.experiments.definition import (
     MAX_SEEDS,
+    Architecture,
     Budget,
     Definition,
     ExperimentOptions,
@@ -33,10 +29,17 @@ from fewsight.training.experiments.definition import (
     View,
     read_definition,
 )
-from fewsight.training.experiments.outcome import OUTCOME_FORMAT, Cell, ExperimentResult, RowResult
-from fewsight.training.experiments.plan import RowRecipe, TrainingData, data_name, estimated_seconds, row_recipe
+from fewsight.training.experiments.plan import DataSummary, RowRecipe, estimated_seconds, row_recipe
+from fewsight.training.experiments.result import (
+    EXPERIMENT_FORMAT,
+    Cell,
+    ExperimentResult,
+    RowResult,
+    markdown,
+    result_table,
+    save_plots,
+)
 from fewsight.training.experiments.running import (
-    OutOfTimeError,
     PlannedRun,
     PlannedTest,
     Resources,
@@ -45,10 +48,11 @@ from fewsight.training.experiments.running import (
 )
 from fewsight.training.experiments.verdicts import judged
 from fewsight.training.experiments.views import make_views, read_boxes, views_folder
+from fewsight.training.run_folder import HISTORY_FORMAT, RunFolder
 
 
 class Experiment:
-    """Making one checks all that can be checked without training, and writes nothing.
+    """An experiment on one data set. Creating one checks all that needs no training, and writes nothing.
 
     ``command`` is recorded in the result. ``place_of`` says where the user wrote a row, for errors in it.
     """
@@ -61,8 +65,9 @@ class Experiment:
         self._rows = [row for row in definition.rows if row.only_at in (None, request.budget)]
         if not self._rows:
             raise UsageError(f"--budget {request.budget}: {definition.name} has no rows at this budget.")
-        self.data = TrainingData.of(request.data)
+        self.data = DataSummary.of(request.data)
         self._target = None if request.target is None else data_name(request.target)
+        self._datasets = [prepared_dataset(root) for root in (request.data, request.target) if root]
         self._boxes = read_boxes(request.boxes) if request.boxes else {}
         self._views = views_folder(request.data, self._boxes, request.out)
         self._store = RunStore(request.out / "runs", self.data.listing)
@@ -77,7 +82,7 @@ class Experiment:
 
     @property
     def file(self) -> Path:
-        """Of the results, without a suffix."""
+        """The path of the result's files, without a suffix."""
         split = None if self.request.split == "test" else self.request.split
         return result_path(self.request.out, self.definition.name, self.data.name, self._target, self._budget, split)
 
@@ -110,35 +115,42 @@ class Experiment:
         require_writable(self.file)
         if request.boxes:
             make_views(request.data, self._boxes, request.boxes, self._views)
-        results = iter(run_tests([t for tests in self.tests.values() for t in tests], resources, request.plugins))
-        return self._outcome({name: [next(results) for _ in tests] for name, tests in self.tests.items()})
+        evaluations = iter(run_tests([t for tests in self.tests.values() for t in tests], resources, request.plugins))
+        return self._result({name: [next(evaluations) for _ in tests] for name, tests in self.tests.items()})
 
     def run_and_save(self, resources: Resources) -> ExperimentResult:
-        outcome = self.run(resources)
-        OUTCOME_FORMAT.write_json(self.file.with_suffix(".json"), outcome)
-        table = presenting.table(outcome)
-        report = f"# {outcome.title}\n\n{presenting.markdown(outcome)}"
+        result = self.run(resources)
+        EXPERIMENT_FORMAT.write_json(self.file.with_suffix(".json"), result)
+        table, report = result_table(result), f"# {result.title}\n\n{markdown(result)}"
         for suffix, text in ((".md", report), (".tex", table.latex()), (".csv", table.csv())):
             write_bytes(self.file.with_suffix(suffix), text.encode())
-        presenting.save_plots(outcome, self.file)
-        return outcome
+        save_plots(result, self.file)
+        return result
 
     @property
     def _budget(self) -> Budget | None:
-        """The cpu budget changes nothing in rows that name their recipes."""
+        """The budget to report. It is None at the cpu budget if every row names its recipe, which is then unchanged."""
         as_they_stand = self.request.budget == "cpu" and all(row.recipe for row in self._rows)
         return None if as_they_stand else self.request.budget
 
     @property
+    def _benchmark(self) -> str:
+        """The data's name as ``benchmarks`` would have it. A known public copy counts as its benchmark."""
+        names = zip((self.data.name, self._target), self._datasets, strict=False)
+        return " → ".join(dataset.benchmark if dataset and dataset.known_copy else str(name) for name, dataset in names)
+
+    @property
     def _published_on(self) -> str | None:
-        known = self.definition.benchmarks
-        return self.request.published or (self.data.name if self.data.name in known else next(iter(known), None))
+        """The benchmark whose figures are shown: the data's own if there are any, even for a part of it."""
+        known, dataset = self.definition.benchmarks, self._datasets[0]
+        own = [name for name in (self._benchmark, dataset and dataset.benchmark) if name in known]
+        return self.request.published or next(iter(own + known), None)
 
     def _tests_of(self, row: Row) -> list[PlannedTest]:
         definition, request, tests = self.definition, self.request, []
         train_on, test_on = self._view(row.train_on), request.target or self._view(row.test_on)
         view = None if row.train_on == "whole" else train_on.parts[-2:]
-        # Stored tests are found by their options, and the first release had no choice of these two.
+        # A stored test is found by a digest of its options, in which these two stand only if they are not the defaults.
         size = definition.model_dump(include={"ways", "queries"}, exclude_defaults=True)
         for shots in definition.shots:
             recipe = self._recipe_of(row, shots)
@@ -179,10 +191,10 @@ class Experiment:
         tested = evaluation_classes(request.target or source, request.split, held_out)
         tested.require_episodes(definition.ways, max(definition.shots), definition.queries)
 
-    def _outcome(self, results: dict[str, list[Evaluation]]) -> ExperimentResult:
+    def _result(self, evaluations: dict[str, list[Evaluation]]) -> ExperimentResult:
         groups = {
             (name, shots): SeedGroup(name, [each for each in found if each.shots == shots], self._seeds(name))
-            for name, found in results.items()
+            for name, found in evaluations.items()
             for shots in self.definition.shots
         }
         rows = [self._row_result(row, [groups[row.name, n] for n in self.definition.shots]) for row in self._rows]
@@ -190,12 +202,15 @@ class Experiment:
             rows.sort(key=lambda row: -sum(cell.accuracy for cell in row.cells))
         records = [card.run for tests in self.tests.values() if (card := tests[0].run.card())]
         hardware = {f"{run.hardware}, {run.precision}, torch {run.versions['torch']}" for run in records}
-        outcome = ExperimentResult(
+        result = ExperimentResult(
             **self.definition.model_dump(include={"name", "title", "note", "ways"}),
             budget=self._budget,
             data=self.data.name,
             target=self._target,
+            data_copies=[dataset.data_copy for dataset in self._datasets if dataset],
             published_on=self._published_on,
+            published_architecture=self.definition.architecture,
+            stand_in=self._published_on not in (None, self._benchmark),
             split=self.request.split,
             episodes=self.request.episodes,
             command=self._command,
@@ -203,17 +218,21 @@ class Experiment:
             rows=rows,
             claims=[],
         )
-        return judged(outcome, self.definition.claims, lambda a, b, n: paired_difference(groups[a, n], groups[b, n], 1))
+        return judged(result, self.definition.claims, lambda a, b, n: paired_difference(groups[a, n], groups[b, n], 1))
 
     def _seeds(self, name: str) -> list[int]:
         return sorted({test.run.seed for test in self.tests[name]})
 
     def _row_result(self, row: Row, groups: list[SeedGroup]) -> RowResult:
-        """``groups`` has the row's runs for each number of shots."""
+        """A row's result, from ``groups``, which has its runs for each number of shots."""
         run = self.tests[row.name][0].run
         card = run.card()
         assert card is not None
-        published = dict(zip(self.definition.shots, row.published.get(self._published_on or "", []), strict=False))
+        model = load_model(run.folder)
+        published, errors = (
+            dict(zip(self.definition.shots, figures.get(self._published_on or "", []), strict=False))
+            for figures in (row.published, row.published_ci95)
+        )
         cells = [
             Cell(
                 shots=shots,
@@ -221,6 +240,8 @@ class Experiment:
                 ci95=group.ci95,
                 by_seed=[each.accuracy for each in group.runs],
                 published=published.get(shots),
+                published_ci95=errors.get(shots),
+                validation=_learning_curve([t.run for t in self.tests[row.name] if t.options["shots"] == shots]),
             )
             for shots, group in zip(self.definition.shots, groups, strict=True)
         ]
@@ -230,7 +251,9 @@ class Experiment:
             overrides=run.recipe.overrides,
             seeds=self._seeds(row.name),
             steps=card.steps_done,
-            weights=sum(weight.numel() for weight in load_model(run.folder).parameters()),
+            earlier_steps=card.run.earlier_steps,
+            architecture=architecture_of(card.run.recipe, model),
+            weights=sum(weight.numel() for weight in model.parameters()),
             seconds=card.seconds,
             threads=card.run.threads,
             marks=groups[0].marks,
@@ -239,9 +262,20 @@ class Experiment:
         )
 
 
-def result_path(out: Path, *words: str | None) -> Path:
-    """A file's path without a suffix, from those of the ``words`` that are given."""
-    return out / re.sub(r"\W+", "-", "-".join(word for word in words if word)).strip("-")
+def architecture_of(recipe: Recipe, model: FewShotModel) -> Architecture:
+    return Architecture(
+        backbone=recipe.backbone.name, image_size=recipe.data.image_size, feature_map=model.encoder.shape
+    )
+
+
+def _learning_curve(runs: list[PlannedRun]) -> dict[int, float]:
+    """The validation accuracy by step, averaged over the runs, which are seeds of one recipe."""
+    by_step: dict[int, list[float]] = {}
+    for run in runs:
+        for entry in HISTORY_FORMAT.read_json(RunFolder(run.folder).history_file).history:
+            if entry.validation_accuracy is not None:
+                by_step.setdefault(entry.step, []).append(entry.validation_accuracy)
+    return {step: round(fmean(accuracies), 2) for step, accuracies in by_step.items()}
 
 
 def _check_options(definition: Definition, request: ExperimentOptions) -> None:
@@ -288,40 +322,3 @@ def _share_left(run: PlannedRun) -> float:
 
 def _duration(seconds: float) -> str:
     return f"about {timedelta(seconds=round(seconds))}"
-
-
-Result_co = TypeVar("Result_co", covariant=True)
-
-
-class Planned(typing.Protocol[Result_co]):
-    data: TrainingData
-
-    @property
-    def file(self) -> Path: ...
-    def plan(self, device: str) -> str: ...
-    def run_and_save(self, resources: Resources) -> Result_co: ...
-
-
-def run_each(planned: Sequence[Planned[Result_co]], resources: Resources) -> list[Result_co] | None:
-    """Their results, or None if the time ran out."""
-    results = []
-    for each in planned:
-        log.info(each.plan(resources.device))
-        try:
-            results.append(each.run_and_save(resources))
-        except OutOfTimeError:
-            log.warning("The time is up, and all is saved. Run the same command to go on.")
-            return None
-        log.info(f"Wrote {each.file}.json, .md, .tex, .csv, .svg and .png.")
-    return results
-
-
-def joined(planned: Sequence[Planned[object]], tables: Sequence[Table]) -> Table:
-    """Their ``tables`` as one. If there are several, it is saved beside them."""
-    first, *others = planned
-    table = tables[0].join(*tables[1:])
-    if others:
-        file = result_path(first.file.parent, first.file.name, "and", *(each.data.name for each in others))
-        table.save(file)
-        log.info(f"Wrote {file}.md, .tex and .csv.")
-    return table
