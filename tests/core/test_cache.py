@@ -16,10 +16,8 @@ from fewsight.core.recipe import Preprocessing
 from fewsight.data import decoded
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
-from fewsight.evaluation import runner as embeddings
 from fewsight.methods import HEADS
-from fewsight.models import encoder
-from fewsight.models.network import FewShotModel
+from fewsight.models.encoder import Encoder
 from tests.helpers.images import pattern, write_classes
 from tests.helpers.runs import QUICK
 
@@ -62,24 +60,25 @@ def test_images_are_decoded_once_but_never_trusted_when_stale_or_cut_off(folder,
     assert not list(folder.rglob("*.partial"))
 
 
-def test_embeddings_are_kept_until_weights_code_or_images_change(data, run, tmp_path, monkeypatch):
-    sizes, embed = [], FewShotModel.embed
+def test_features_are_kept_for_any_head_until_weights_or_images_change(data, run, tmp_path, monkeypatch):
+    sizes, forward = [], Encoder.forward
 
-    def embedded(model, images):
+    def embedded(model, images, head="protonet"):
         sizes.clear()
-        return fewsight.evaluate(model, images, head="protonet", episodes=50).accuracy, sum(sizes) >= 120
+        return fewsight.evaluate(model, images, head=head, episodes=50).accuracy, sum(sizes)
 
-    expected, _ = embedded(run, data)
-    monkeypatch.setattr(embeddings, "_WORTH_KEEPING_PIXELS", 1)
-    monkeypatch.setitem(encoder._BATCH_PIXELS, "cpu", 1)
-    monkeypatch.setattr(FewShotModel, "embed", lambda self, images: sizes.append(len(images)) or embed(self, images))
-    assert [embedded(run, data), embedded(run, data)] == [(expected, True), (expected, False)]
-    assert embedded(fewsight.train("mlcn-conv4-cpu", data, tmp_path / "new", seed=1, overrides=QUICK).folder, data)[1]
+    expected = fewsight.evaluate(fewsight.load_model(run), data, head="protonet", episodes=50).accuracy
+    monkeypatch.setattr(Encoder, "forward", lambda self, images: sizes.append(len(images)) or forward(self, images))
+    assert [embedded(run, data), embedded(run, data)] == [(expected, 120), (expected, 0)]
+    assert embedded(run, data, "dn4")[1] == 0
+    other = fewsight.train("mlcn-conv4-cpu", data, tmp_path / "new", seed=1, overrides=QUICK).folder
+    assert embedded(other, data)[1] == 120
     copy = shutil.copytree(data, tmp_path / "copy")
     Image.fromarray(pattern(0, 0)).save(copy / "test/class18/19.png")
-    assert embedded(run, copy)[1]
-    monkeypatch.setattr(HEADS["protonet"], "embed", lambda self, features: features.pooled.square())
-    assert embedded(run, data)[1]
+    assert embedded(run, copy)[1] == 1
+    monkeypatch.setattr(HEADS["protonet"], "embed", lambda self, features: features.pooled[:, :1])
+    accuracy, count = embedded(run, data)
+    assert accuracy < expected - 10 and count == 0
 
 
 def test_two_runs_share_one_making():
@@ -87,18 +86,18 @@ def test_two_runs_share_one_making():
 
     def ask(_):
         both.wait()
-        return bytes(cache.cached_array("images", "key", (4,), np.uint8, lambda file: made.append(1) or fill(file))[0])
+        return bytes(cache.cached_images("key", (4,), lambda file: made.append(1) or fill(file))[0])
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(ask, range(2))) == [b"abcd"] * 2 and made == [1]
 
 
 def test_leftovers_and_the_longest_unused_are_dropped(folder, monkeypatch):
-    monkeypatch.setitem(cache._MAX_BYTES, "images", 80)
+    monkeypatch.setattr(cache, "_MAX_IMAGE_BYTES", 80)
     (folder / "images/c").mkdir(parents=True)
     (folder / "images/c/.killed.partial").write_text("ab")
     for age, key in enumerate("abacd"):
-        cache.cached_array("images", key, (4,), np.uint8, fill)
+        cache.cached_images(key, (4,), fill)
         os.utime(folder / "images" / key / "array", (age, age))
     assert sorted(file.parent.name for file in folder.glob("images/*/array")) == ["a", "c", "d"]
     assert not list(folder.rglob("*.partial"))
@@ -107,7 +106,7 @@ def test_leftovers_and_the_longest_unused_are_dropped(folder, monkeypatch):
 def test_a_full_disk_is_refused_with_the_size(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2e9))
     with pytest.raises(FewsightError, match=r"need 16\.5 GB here, and 2\.0 GB are free.*FEWSIGHT_CACHE"):
-        cache.cached_array("images", "key", (779_165, 84, 84, 3), np.uint8, fill)
+        cache.cached_images("key", (779_165, 84, 84, 3), fill)
 
 
 def test_a_step_or_an_episode_beyond_memory_is_refused_with_its_size(data, run, tmp_path, monkeypatch):

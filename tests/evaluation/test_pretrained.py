@@ -95,16 +95,18 @@ def test_a_second_head_embeds_nothing(work, reader, shared_classes):
     assert work["images"] == first["images"]
 
 
-def test_a_large_test_keeps_only_the_pooled_vectors(monkeypatch, work, reader, shared_classes, tmp_path):
-    monkeypatch.setattr(feature_cache, "_MAX_BYTES_OF_MAPS", 0)
-    result = all_way(reader, shared_classes, "protonet")
-    embedded, files = work["images"], list(tmp_path.glob("cache/features/*/*"))
-    assert sum("grid" in load_file(file) for file in files) == 1  # the sample that shows what a head reads
-    for file in files[:3]:
-        file.write_bytes(file.read_bytes()[:-1])
-    assert all_way(reader, shared_classes, "protonet") == result and work["images"] == embedded + 3
+def test_a_large_test_keeps_only_the_pooled_vectors(monkeypatch, work, reader, shared_classes):
+    monkeypatch.setattr(feature_cache, "MAX_BYTES", 40 * 4 * 16)  # room for a vector of each image
+    result, embedded = all_way(reader, shared_classes, "protonet"), work["images"]
+    assert all_way(reader, shared_classes, "protonet") == result and work["images"] == embedded
     all_way(reader, shared_classes, "dn4")
     assert work["images"] >= 2 * embedded
+
+
+def test_compare_embeds_each_image_once_for_all_heads(work, reader, shared_classes):
+    heads = [f"{reader}::{head}" for head in ("protonet", "dn4", "mlcn")]
+    fewsight.compare(heads, shared_classes, protocol="all-way", shots=2, episodes=2)
+    assert 20 < work["images"] <= 40
 
 
 @pytest.mark.parametrize(("tower", "again"), [("vision_model", "images"), ("text_model", "texts")])

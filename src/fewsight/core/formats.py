@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Header = TypeVar("Header", bound=BaseModel)
-Migration = Callable[[dict[str, Any]], dict[str, Any]]
 Layout = dict[str, tuple[str, tuple[int, ...]]]
 """Each tensor's type, such as "float16", and its shape."""
 
@@ -36,16 +35,11 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class FileFormat(Generic[Header]):
-    """One kind of file, at the version that this release writes.
-
-    ``migrations[n]`` turns a header of version n into one of the next. A version that only adds keys with defaults
-    needs none.
-    """
+    """One kind of file, at the version that this release writes. ``MIGRATIONS`` brings older headers up to it."""
 
     kind: str
     version: int
     header: type[Header]
-    migrations: Mapping[int, Migration] = field(default_factory=dict)
 
     def write(self, path: Path, header: Header, tensors: Mapping[str, "Tensor"]) -> None:
         from safetensors.torch import save  # here, so that reading a header needs no torch
@@ -102,7 +96,7 @@ class FileFormat(Generic[Header]):
                 f"reads ({self.version}). Upgrade fewsight."
             )
         for older in range(version, self.version):
-            if migrate := MIGRATIONS.get((self.kind, older), self.migrations.get(older)):
+            if migrate := MIGRATIONS.get((self.kind, older)):
                 with suppress(KeyError, TypeError, ValueError, AttributeError):  # damaged: validation says where
                     content = migrate(content)
         return self.header.model_validate(content)

@@ -20,7 +20,7 @@ from fewsight.core.files import PARTIAL_SUFFIX, cache_folder, replacing
 from fewsight.core.progress import log
 
 _DIGEST_BYTES = 32
-_MAX_BYTES = {"images": 2**36, "embeddings": 2**33}
+_MAX_IMAGE_BYTES = 2**36
 _ADVICE = "Set FEWSIGHT_CACHE to another folder."
 _MAX_BYTES_IN_MEMORY = 2**31
 
@@ -61,38 +61,36 @@ def require_disk(folder: Path, size: int, what: str) -> None:
         )
 
 
-def cached_array(
-    kind: str, key: str, shape: tuple[int, ...], dtype: type, fill: Callable[[Path], bytes]
-) -> tuple[np.ndarray, bytes]:
-    """The cached array under ``key``, memory-mapped and shared between processes, and its digest.
+def cached_images(key: str, shape: tuple[int, ...], fill: Callable[[Path], bytes]) -> tuple[np.ndarray, bytes]:
+    """The uint8 array of decoded images under ``key``, memory-mapped and shared between processes, and its digest.
 
     On a cache miss, ``fill`` writes the array into the empty file that it is given, and returns a 32-byte digest. The
     file holds the array followed by the digest. It is written atomically, and used only if its size is exactly right.
     """
-    file, size = cache_folder() / kind / key / "array", prod(shape) * np.dtype(dtype).itemsize
-    if found := _open(file, shape, dtype, size):
+    file, size = cache_folder() / "images" / key / "array", prod(shape)
+    if found := _open(file, shape, size):
         return found
     lock = FileLock(file.with_name("lock"))
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout:
-        log.info(f"Waiting for another run, which is making the same {kind}.")
+        log.info("Waiting for another run, which is decoding the same images.")
         lock.acquire()
     except OSError as error:
         raise FewsightError(f"{file.parent}: cannot be written: {error.strerror}. {_ADVICE}") from None
     try:
-        if not _open(file, shape, dtype, size):
+        if not _open(file, shape, size):
             for leftover in file.parent.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
-            drop_the_oldest(file.parent.parent.glob("*/array"), _MAX_BYTES[kind] - size)
-            require_disk(file.parent, size, f"The {kind}")
+            drop_the_oldest(file.parent.parent.glob("*/array"), _MAX_IMAGE_BYTES - size)
+            require_disk(file.parent, size, "The images")
             with replacing(file) as partial:
                 partial.touch()
                 digest = fill(partial)
                 with partial.open("ab") as written:
                     written.write(digest)
-        if found := _open(file, shape, dtype, size):
+        if found := _open(file, shape, size):
             return found
         raise FewsightError(f"{file}: cannot be read back. {_ADVICE}")
     finally:
@@ -108,12 +106,12 @@ def drop_the_oldest(files: Iterable[Path], room: int) -> None:
                 file.unlink()
 
 
-def _open(file: Path, shape: tuple[int, ...], dtype: type, size: int) -> tuple[np.ndarray, bytes] | None:
+def _open(file: Path, shape: tuple[int, ...], size: int) -> tuple[np.ndarray, bytes] | None:
     with suppress(OSError), file.open("rb") as opened:
         if os.fstat(opened.fileno()).st_size == size + _DIGEST_BYTES:
             with suppress(OSError):  # another user's file
                 os.utime(file)
             opened.seek(size)
             digest = opened.read()
-            return np.memmap(opened, dtype, "r", shape=shape), digest
+            return np.memmap(opened, np.uint8, "r", shape=shape), digest
     return None

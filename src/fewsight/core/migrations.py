@@ -58,6 +58,36 @@ def _change_from_1(header: Json) -> Json:
     return header | {"earlier": {"config": earlier.pop("choices"), "framing": None} | earlier}
 
 
+def _experiment_from_1(header: Json) -> Json:
+    """Version 1 kept no paired differences."""
+    return header | {"paired": False}
+
+
+def _experiment_from_2(header: Json) -> Json:
+    """Versions 1 and 2 judged claims without asking whether the test was fair, so their verdicts are withdrawn."""
+    withdrawn = {
+        "verdict": "inconclusive",
+        "reason": "An earlier version judged this by other rules. Run the experiment again, which reuses its runs.",
+    }
+    claims = [each if each.get("verdict") == "not tested" else each | withdrawn for each in header.get("claims", [])]
+    tested_on = " → ".join(filter(None, [header.get("data"), header.get("target")]))
+    return header | {"claims": claims, "stand_in": header.get("published_on") not in (None, tested_on)}
+
+
+def _dataset_from_1(header: Json) -> Json:
+    """Version 1 recorded only the counts."""
+    mark = "partial data" if header.get("partial") else "non-standard data" if header.get("differences") else None
+    return header | {"image_size": None, "digest": None, "known_copy": False, "mark": mark}
+
+
+def _run_from_1(header: Json) -> Json:
+    return {"pixel_rule": _FIRST_PIXEL_RULE} | header
+
+
+def _model_from_1(header: Json) -> Json:
+    return header | {"run": _run_from_1(header["run"])}
+
+
 def migrate_onnx_metadata(metadata: Json) -> Json:
     """ONNX files have no version. The first release's lack the keys that were added since."""
     return {"pixel_rule": _FIRST_PIXEL_RULE, "image_size": 224, "one_class": False, "precision": "float32"} | metadata
@@ -69,5 +99,10 @@ MIGRATIONS: dict[tuple[str, int], Callable[[Json], Json]] = {
     ("draft", 1): _draft_from_1,
     ("draft", 2): _without_fine_tune,
     ("change", 1): _change_from_1,
+    ("experiment", 1): _experiment_from_1,
+    ("experiment", 2): _experiment_from_2,
+    ("dataset", 1): _dataset_from_1,
+    ("run", 1): _run_from_1,
+    ("model", 1): _model_from_1,
 }
 """By the kind of file and the version that is migrated from."""

@@ -7,7 +7,6 @@ import re
 import tomllib
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from fewsight.core.errors import UsageError, suggest
 from fewsight.core.formats import FileFormat
@@ -104,13 +103,7 @@ class PreparedDataset(DataCopy):
         return DataCopy(**self.model_dump(include=set(DataCopy.model_fields)))
 
 
-def dataset_1_to_2(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 recorded only the counts."""
-    mark = "partial data" if content.get("partial") else "non-standard data" if content.get("differences") else None
-    return content | {"image_size": None, "digest": None, "known_copy": False, "mark": mark}
-
-
-DATASET_FORMAT = FileFormat("dataset", 2, PreparedDataset, migrations={1: dataset_1_to_2})
+DATASET_FORMAT = FileFormat("dataset", 2, PreparedDataset)
 
 
 def benchmarks() -> dict[str, Benchmark]:

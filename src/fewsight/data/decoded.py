@@ -16,7 +16,7 @@ from torch import Tensor
 from fewsight.core import ranks
 from fewsight.core.device import send
 from fewsight.core.files import short_digest
-from fewsight.core.memory import cached_array, room_on
+from fewsight.core.memory import cached_images, room_on
 from fewsight.core.recipe import Preprocessing
 from fewsight.data.decoding import decode_in_process, decode_in_workers
 from fewsight.data.folders import ClassFiles
@@ -111,7 +111,7 @@ def _decode_with_cache(classes: ClassFiles, preprocessing: Preprocessing, rule: 
     # Temporary files have new paths and times in every process, so the key uses their source instead.
     files = [classes.source_stamp, classes.names] if classes.source_stamp else [str(Path.cwd() / paths[0]), stamps]
     key = short_digest([_CACHE_VERSION, files, preprocessing.model_dump(), rule.model_dump()])
-    return cached_array("images", key, shape, np.uint8, fill)
+    return cached_images(key, shape, fill)
 
 
 def _stamps(paths: list[Path]) -> tuple[str, int]:

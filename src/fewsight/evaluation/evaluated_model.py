@@ -25,7 +25,6 @@ from fewsight.data.labelled import LabelledData
 from fewsight.data.names import text_key
 from fewsight.data.pixel_rule import NEW_RULE, PixelRule
 from fewsight.data.splits import knows_classes
-from fewsight.evaluation.feature_cache import with_cached_features
 from fewsight.evaluation.protocol import EvaluationPlan
 from fewsight.evaluation.result import Evaluation, ModelProfile, benchmark_fields, summarise, worst_episodes
 from fewsight.evaluation.runner import predict_each
@@ -66,7 +65,7 @@ class Predictor(Protocol):
 class HeadPredictor:
     """Predictor for a network with a head.
 
-    ``backbone`` embeds the class names, for a head that needs them. A module in memory has none.
+    ``backbone`` identifies the features in the cache, and embeds the class names. A module in memory has none.
     """
 
     network: FewShotModel
@@ -107,7 +106,8 @@ class HeadPredictor:
     def predict(self, images: ImageSet, tests: Sequence[Episodes], runtime: Runtime) -> list[Tensor]:
         """For each test, the predicted way [E, Q] of every query."""
         self.network.run_on(runtime)
-        answers = predict_each(self.network, images, tests, keep=True, texts=self.texts)
+        identity = self.backbone.identity if self.backbone else None
+        answers = predict_each(self.network, images, tests, identity=identity, texts=self.texts)
         self.network.cpu()  # frees the device for the next model
         return answers
 
@@ -134,7 +134,7 @@ class EvaluatedModel:
         else:
             preset = str(model).removeprefix(_PRESET) if str(model).startswith(_PRESET) else None
             names = choose_backbones([], preset) if preset is not None else [str(model)]
-            backbones = [with_cached_features(load_backbone(name)) for name in names]
+            backbones = [load_backbone(name) for name in names]
             head = head or ("auto" if preset else None if backbones[0].card else default_head)
             self.name, self.card, self.predictor = str(model), backbones[0].card, _predictor(backbones, head, overrides)
         self.pretrained = self.card.pretrained if self.card else self.predictor.encoders[0].backbone.pretrained

@@ -1,14 +1,7 @@
-"""Embedding each image once.
+"""Embedding each image once, and scoring episodes in batches of bounded size."""
 
-Scoring episodes in batches of bounded size.
-"""
-
-import hashlib
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from math import prod
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,60 +10,51 @@ from torch import Tensor
 from fewsight.core import ranks
 from fewsight.core.device import full_float32, send
 from fewsight.core.errors import FewsightError
-from fewsight.core.memory import cached_array, require_memory, room_on, scratch_tensor
+from fewsight.core.memory import require_memory, scratch_tensor
 from fewsight.core.progress import track
 from fewsight.data.decoded import ImageSet
 from fewsight.data.episodes import EMPTY, Episodes
-from fewsight.evaluation.feature_cache import CachingEncoder, reads_maps
+from fewsight.evaluation.feature_cache import CachedEncoder
 from fewsight.methods import ClassTexts, Head
 from fewsight.methods.base import score_in_chunks
+from fewsight.models.cache import EmbeddingCache
 from fewsight.models.network import FewShotModel
 
-_WORTH_KEEPING_PIXELS = 2**23
+_CHUNK_FLOATS = {"cpu": 2**21, "cuda": 2**26, "mps": 2**24}
+_COPIES = 3  # of its input, which a head holds at once
 _MAX_FOR_A_MEAN = 200
 
 
 @torch.no_grad()
-def embed_images(model: FewShotModel, images: ImageSet, index: Tensor, visible: bool, keep: bool) -> Tensor:
+def embed_images(
+    model: FewShotModel, images: ImageSet, index: Tensor, visible: bool, identity: str | None = None
+) -> Tensor:
     """The embeddings [n, *F] of the images at ``index`` [n]: on the model's device, or on disk if very large.
 
-    With ``keep``, those of a large set are also cached for later runs.
+    With the ``identity`` of the model's backbone, its features go through the embedding cache. A GPU does without,
+    since it embeds an image sooner than a disk gives one back. Each process embeds its share of a batch.
     """
-    batches = embedded_batches(model, images, index, visible)
-    first = next(batches)
-    shape, everything = (len(index), *first.shape[1:]), chain([first], batches)
-    keep = keep and first.shape[1:] != (3, *[model.encoder.preprocessing.image_size] * 2)  # not mere pixels
-    large = len(index) * model.encoder.preprocessing.image_size**2 >= _WORTH_KEEPING_PIXELS
-    if keep and large and ranks.world_size() == 1 and first.dtype == torch.float32:
-        # The first batch's values stand for all that the weights leave out: settings, precision, and a head's code.
-        key = _key(images.fingerprint, [index, first, *model.state_dict().values()])
-        array, _ = cached_array("embeddings", key, shape, np.float32, lambda file: _write(everything, file))
-        with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors; nothing writes to this one
-            embeddings = torch.from_numpy(array)
-        return embeddings.to(model.device) if array.nbytes < room_on(model.device) // 3 else embeddings
-    embeddings, start = scratch_tensor(shape, first), 0
-    for batch in everything:
-        embeddings[start : start + len(batch)] = batch
-        start += len(batch)
-    return embeddings
+    model, embeddings = model.folded(), None
+    with EmbeddingCache() as cache, track("Embedding", len(index), visible=visible) as advance:
+        cached = CachedEncoder(model.encoder, identity or "", cache, len(index))
+        use_cache = identity and model.device.type == "cpu" and model.head.traits.reads_features
 
+        def embed(batch: Tensor) -> Tensor:
+            return model.head.embed(cached(images.take(batch))) if use_cache else model.embed(images.take(batch))
 
-@torch.no_grad()
-def embedded_batches(model: FewShotModel, images: ImageSet, index: Tensor, visible: bool) -> Iterator[Tensor]:
-    """Each process embeds its share of a batch, and gets all of it."""
-    model = model.folded()
-
-    def embed(batch: Tensor) -> Tensor:
-        if len(batch) < ranks.world_size():
-            return model.embed(images.take(batch))
-        return ranks.all_gather(model.embed(images.take(batch[ranks.shard(len(batch))])), len(batch))
-
-    first, *rest = index.split(model.encoder.batch_size * ranks.world_size())
-    yield embed(first)  # before any progress is shown: it may find the others in the cache
-    with track("Embedding", len(index), len(first), visible) as advance:
-        for batch in rest:
-            yield embed(batch)
+        size = model.encoder.batch_size * ranks.world_size()
+        for start in range(0, len(index), size):
+            batch = index[start : start + size]
+            if len(batch) < ranks.world_size():
+                embedded = embed(batch)
+            else:
+                embedded = ranks.all_gather(embed(batch[ranks.shard(len(batch))]), len(batch))
+            if embeddings is None:
+                embeddings = scratch_tensor((len(index), *embedded.shape[1:]), embedded)
+            embeddings[start : start + len(batch)] = embedded
             advance(len(batch))
+    assert embeddings is not None
+    return embeddings
 
 
 def class_means(model: FewShotModel, images: ImageSet) -> Tensor:
@@ -78,37 +62,13 @@ def class_means(model: FewShotModel, images: ImageSet) -> Tensor:
     counts = np.minimum(images.counts, _MAX_FOR_A_MEAN)
     spans = zip(np.cumsum(images.counts) - images.counts, images.counts, counts, strict=True)
     index = torch.from_numpy(np.concatenate([start + np.arange(few) * all_ // few for start, all_, few in spans]))
-    embeddings = embed_images(model, images, index, visible=False, keep=False)
+    embeddings = embed_images(model, images, index, visible=False)
     return torch.stack([rows.mean(0) for rows in embeddings.split(counts.tolist())]).to(model.device)
 
 
-def _write(batches: Iterable[Tensor], file: Path) -> bytes:
-    with file.open("wb") as out:
-        for batch in batches:
-            out.write(batch.cpu().contiguous().numpy().data)
-    return bytes(32)
-
-
-def _key(fingerprint: str, tensors: list[Tensor]) -> str:
-    digest = hashlib.sha256(fingerprint.encode())
-    for tensor in tensors:
-        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
-
-
-_CHUNK_FLOATS = {"cpu": 2**21, "cuda": 2**26, "mps": 2**24}
-_NEARLY_ALL = 0.9
-_COPIES = 3  # of its input, which a head holds at once
-
-
-def predict_episodes(
-    model: FewShotModel, images: ImageSet, episodes: Episodes, visible: bool = True, keep: bool = False
-) -> Tensor:
-    """The predicted way [E, Q] of every query. The model must be in evaluation mode.
-
-    ``keep`` caches the embeddings for later runs.
-    """
-    return predict_each(model, images, [episodes], visible, keep)[0]
+def predict_episodes(model: FewShotModel, images: ImageSet, episodes: Episodes, visible: bool = True) -> Tensor:
+    """The predicted way [E, Q] of every query. The model must be in evaluation mode."""
+    return predict_each(model, images, [episodes], visible)[0]
 
 
 @torch.no_grad()
@@ -117,20 +77,18 @@ def predict_each(
     images: ImageSet,
     tests: Sequence[Episodes],
     visible: bool = True,
-    keep: bool = False,
+    identity: str | None = None,
     texts: ClassTexts | None = None,
 ) -> list[Tensor]:
-    """The same for several ``tests``, which share their embeddings. ``texts`` [classes, C] are the classes' names."""
+    """The same for several ``tests``, which share their embeddings.
+
+    ``identity`` is as for ``embed_images``, and ``texts`` [classes, C] are the classes' names.
+    """
     used = torch.cat([episodes.images for episodes in tests]).unique()
-    if keep and len(used) > _NEARLY_ALL * len(images.pixels):
-        used = torch.arange(len(images.pixels))  # so that other episodes find them too
-    sample = images.take(used[:1])
-    if isinstance(encoder := model.encoder, CachingEncoder):
-        encoder.expect(len(used), reads_maps(model.head, encoder(sample)))
-    embedded_sample = model.embed(sample)
+    embedded_sample = embed_images(model, images, used[:1], False, identity)
     for episodes in tests:
         _require_room(model.head, embedded_sample, episodes)
-    embeddings, labels = embed_images(model, images, used, visible, keep), images.labels[used]
+    embeddings, labels = embed_images(model, images, used, visible, identity), images.labels[used]
     return [
         score_episodes(model.head, embeddings, labels, episodes.renumbered(used), model.device, visible, texts)
         for episodes in tests

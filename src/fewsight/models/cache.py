@@ -10,7 +10,7 @@ import json
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from math import prod
@@ -101,6 +101,15 @@ class EmbeddingCache:
         self._pending_bytes += sum(array.nbytes for entry in entries.values() for array in entry.values())
         if self._pending_bytes > _MAX_PENDING_BYTES or time.time() > self._written_at + _MAX_PENDING_SECONDS:
             self._write()
+
+    def through(self, keys: Sequence[bytes], compute: Callable[[list[int]], Mapping[str, Tensor]]) -> dict[str, Tensor]:
+        """Named tensors [B, ...] for B keys. ``compute`` gives those of the rows that the cache lacks."""
+        found = self.get(keys)
+        if missing := list({key: row for row, key in enumerate(keys) if key not in found}.values()):
+            computed = dict(zip((keys[row] for row in missing), to_entries(compute(missing)), strict=True))
+            self.put(computed)
+            found |= computed
+        return to_batch([found[key] for key in keys])
 
     def _connection(self) -> sqlite3.Connection:
         if not self._database:

@@ -1,10 +1,9 @@
-"""The features of a frozen pretrained network: computed once for each image, and kept on disk for later runs."""
+"""The features of a frozen pretrained network: computed once for each image, and cached for later runs."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import prod
-from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,12 +12,13 @@ from fewsight.core.device import full_float32, send
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
 from fewsight.core.files import short_digest
-from fewsight.core.memory import cached_array, scratch_tensor
+from fewsight.core.memory import scratch_tensor
 from fewsight.core.progress import log, track
 from fewsight.core.recipe import Recipe, stage_augment, usable_stages
 from fewsight.core.version import __version__
 from fewsight.data.decoded import ImageSet
 from fewsight.models.backbones.adapted import Adapted
+from fewsight.models.cache import EmbeddingCache, cache_key
 from fewsight.models.encoder import Encoder
 from fewsight.models.network import FewShotModel
 
@@ -32,12 +32,12 @@ class FrozenFeatures:
     The maps have their channels last.
     """
 
-    rows: np.ndarray
+    rows: Tensor
     shapes: list[torch.Size]
 
     def take(self, model: FewShotModel, index: Tensor) -> Features:
         """What the ``model``'s backbone gives for the images at ``index`` [n]. Their pixels have a side of 0."""
-        rows = send(torch.from_numpy(self.rows[index.numpy()]), model.device)
+        rows = send(self.rows[index], model.device)
         parts = zip(rows.split([prod(shape) for shape in self.shapes], dim=1), self.shapes, strict=True)
         pooled, grid, earlier = (part.float().unflatten(1, shape).movedim(-1, 1) for part, shape in parts)
         backbone = model.encoder.backbone
@@ -68,7 +68,7 @@ def frozen_features(model: FewShotModel, recipe: Recipe, images: dict[str, Image
     if reason := _why_pixels_are_needed(model, recipe):
         log.warning(f"The frozen backbone's features cannot be cached, as {reason}. It runs at every step.")
         return {}
-    return ranks.on_every_rank(lambda: {split: _recall(model, backbone, own) for split, own in images.items()})
+    return ranks.on_every_rank(lambda: {split: _features_of(model, backbone, own) for split, own in images.items()})
 
 
 def _why_pixels_are_needed(model: FewShotModel, recipe: Recipe) -> str | None:
@@ -83,7 +83,7 @@ def _why_pixels_are_needed(model: FewShotModel, recipe: Recipe) -> str | None:
 
 
 @torch.no_grad()
-def _recall(model: FewShotModel, backbone: Adapted, images: ImageSet) -> FrozenFeatures:
+def _features_of(model: FewShotModel, backbone: Adapted, images: ImageSet) -> FrozenFeatures:
     encoder, count = Encoder(backbone.network, model.encoder.preprocessing), len(images.pixels)
     encoder.run_on(model.encoder.runtime)
 
@@ -92,18 +92,19 @@ def _recall(model: FewShotModel, backbone: Adapted, images: ImageSet) -> FrozenF
         assert features.earlier is not None
         return [part.movedim(1, -1) for part in (features.pooled, features.grid, features.earlier)]
 
-    def fill(file: Path) -> bytes:
-        with file.open("wb") as out, track("Embedding", count) as advance:
-            for index in torch.arange(count).split(encoder.batch_size):
-                rows = torch.cat([part.flatten(1).half() for part in parts(index)], dim=1)
-                if not rows.isfinite().all():
-                    raise FewsightError("The backbone gives values that are NaN or too large for half precision.")
-                out.write(rows.cpu().numpy().data)
-                advance(len(index))
-        return bytes(32)
+    def compute(index: Tensor, missing: list[int]) -> dict[str, Tensor]:
+        rows = torch.cat([part.flatten(1).half() for part in parts(index[missing])], dim=1)
+        if not rows.isfinite().all():
+            raise FewsightError("The backbone gives values that are NaN or too large for half precision.")
+        return {"rows": rows}
 
     shapes = [part.shape[1:] for part in parts(torch.tensor([0]))]
     network = [__version__, backbone.settings.revision, backbone.settings.pool, encoder.runtime.precision]
-    key = short_digest([network, model.device.type, images.fingerprint, images.rule.model_dump()])
-    rows, _ = cached_array("embeddings", key, (count, sum(map(prod, shapes))), np.float16, fill)
+    identity = short_digest([network, model.device.type, encoder.preprocessing.model_dump()])
+    rows = scratch_tensor((count, sum(map(prod, shapes))), torch.empty(0, dtype=torch.half))
+    with EmbeddingCache() as cache, track("Embedding", count) as advance:
+        for index in torch.arange(count).split(encoder.batch_size):
+            keys = [cache_key(identity, image.tobytes()) for image in images.take(index).cpu().numpy()]
+            rows[index] = cache.through(keys, partial(compute, index))["rows"]
+            advance(len(index))
     return FrozenFeatures(rows, shapes)

@@ -12,7 +12,6 @@ from fewsight.core.formats import FileFormat
 from fewsight.core.settings import Settings
 from fewsight.data.benchmarks import DataCopy
 from fewsight.evaluation.table import Column, Score, Standing, Table, markdown_blocks, markdown_list, markdown_text
-from fewsight.training._migrations_to_move import experiment_1_to_2, experiment_2_to_3
 from fewsight.training.experiments.definition import Architecture, Budget
 
 Finding = Literal["supported", "contradicted", "inconclusive", "not tested"]
@@ -122,9 +121,7 @@ class ExperimentResult(Settings):
         return f"{self.data} → {self.target}" if self.target else self.data
 
 
-EXPERIMENT_FORMAT = FileFormat(
-    "experiment", 3, ExperimentResult, migrations={1: experiment_1_to_2, 2: experiment_2_to_3}
-)
+EXPERIMENT_FORMAT = FileFormat("experiment", 3, ExperimentResult)
 
 
 def _data_in_words(result: ExperimentResult) -> str:
