@@ -11,8 +11,7 @@ from collections import Counter
 
 from measuring import ROOT, result_section, rewritten, table
 
-from fewsight.models.card import shipped_models
-from fewsight.models.weights import MODEL_FORMAT
+from fewsight.models.weights import MODEL_FORMAT, shipped_models
 from fewsight.training.experiments.definition import definitions
 from fewsight.training.experiments.outcome import OUTCOME_FORMAT, ExperimentResult, RowResult, Verdict, markdown
 

@@ -11,8 +11,7 @@ from measuring import ROOT
 
 import fewsight
 from fewsight.core.files import write_json
-from fewsight.models.saving import save_half_precision
-from fewsight.models.weights import MODEL_FORMAT, model_file
+from fewsight.models.weights import MODEL_FORMAT, model_file, save_half_precision
 
 
 def ship(run: str, file: Path) -> None:

@@ -31,12 +31,12 @@ from .models.backbone_checks import check_backbone as check_backbone
 from .models.backbones.own import register_backbone as register_backbone
 from .models.head_checks import check_head as check_head
 from .models.importing import import_weights as import_weights
-from .models.one_episode import episode_losses as episode_losses
-from .models.one_episode import score_episode as score_episode
-from .models.saving import make_head as make_head
-from .models.saving import save_half_precision as save_half_precision
-from .models.saving import save_model as save_model
+from .models.own_loop import episode_losses as episode_losses
+from .models.own_loop import make_head as make_head
+from .models.own_loop import save_model as save_model
+from .models.own_loop import score_episode as score_episode
 from .models.weights import load_model as load_model
+from .models.weights import save_half_precision as save_half_precision
 from .reports import write_report as write_report
 from .training.callbacks import TrainingStep as TrainingStep
 from .training.experiments.sweep import Sweep as Sweep

@@ -12,7 +12,7 @@ from fewsight.accel import accelerated, without
 from fewsight.accel.first_block import convolve_norm_pool
 from fewsight.accel.onednn import OneDNNProducts
 from fewsight.accel.winograd import Winograd
-from fewsight.methods.ops.transport import optimal_flow
+from fewsight.methods.deepemd import optimal_flow
 from tests.helpers.networks import kernels_behind, on_x86, random_norm
 
 

@@ -13,7 +13,7 @@ from fewsight.cli import app
 from fewsight.core.recipe import Augment, Data, ExperimentSettings, Optimizer, Stage, Train
 from fewsight.methods import HEADS
 from fewsight.models.backbones import BACKBONES
-from fewsight.models.backbones.adapted import AdaptedSettings
+from fewsight.models.pretrained import AdaptedSettings
 
 ROOT = Path(__file__).parents[2]
 TABLES = {

@@ -11,6 +11,7 @@ import fewsight
 from fewsight.classifier.presets import PRESETS
 from fewsight.data.images import read_image, to_square
 from fewsight.evaluation import feature_cache
+from fewsight.models import hub
 from fewsight.models import loading as encoders
 from fewsight.models.encoder import Encoder
 from tests.evaluation.test_all_way import listed
@@ -20,7 +21,7 @@ from tests.evaluation.test_all_way import listed
 def work(monkeypatch, tmp_path):
     """With an empty cache, counts the images and texts that are embedded."""
     monkeypatch.setenv("FEWSIGHT_CACHE", str(tmp_path / "cache"))
-    counts, forward, embed_texts = {"images": 0, "texts": 0}, Encoder._features, encoders.embed_texts
+    counts, forward, embed_texts = {"images": 0, "texts": 0}, Encoder._features, hub.embed_texts
 
     def counting_images(self, pixels, *rest, **options):
         counts["images"] += len(pixels)
@@ -31,7 +32,7 @@ def work(monkeypatch, tmp_path):
         return embed_texts(folder, config, texts)
 
     monkeypatch.setattr(Encoder, "_features", counting_images)
-    monkeypatch.setattr(encoders, "embed_texts", counting_texts)
+    monkeypatch.setattr(hub, "embed_texts", counting_texts)
     return counts
 
 
@@ -75,7 +76,7 @@ def test_each_way_gets_its_own_name(monkeypatch, reader, shared_classes, tmp_pat
         return torch.nn.functional.normalize(source.encoder(torch.from_numpy(squares)).pooled)
 
     monkeypatch.setenv("FEWSIGHT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(encoders, "embed_texts", as_its_picture)
+    monkeypatch.setattr(hub, "embed_texts", as_its_picture)
     result = fewsight.evaluate(reader, tmp_path / "data", head="zeroshot", episodes=4, precision="float32", **options)
     assert result.accuracy == 100 and "reads class names" in result.marks
 

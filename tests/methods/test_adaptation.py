@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import fewsight
 from fewsight.core.recipe import Part
 from fewsight.methods.base import episode_loss
-from fewsight.models.head_checks import Trial
+from fewsight.models.head_checks import HeadFixture
 from tests.helpers.heads import MASK, TARGETS, K, N, Q, episode, make, same, scores
 from tests.helpers.runs import QUICK
 
@@ -18,9 +18,9 @@ WAYS = torch.arange(N).repeat_interleave(K)
 
 
 def on_pixels(name, **settings):
-    trial = Trial(Part(name=name, ways=N, **settings))
+    fixture = HeadFixture(Part(name=name, ways=N, **settings))
     torch.manual_seed(1)
-    return trial, trial.pixels(1, N, K), trial.pixels(1, Q)
+    return fixture, fixture.pixels(1, N, K), fixture.pixels(1, Q)
 
 
 def finite_difference(loss, weight, direction, step=1e-8):
@@ -33,8 +33,8 @@ def finite_difference(loss, weight, direction, step=1e-8):
 
 @pytest.mark.parametrize("order", [1, 2])
 def test_mamls_outer_gradient_is_exact_to_second_order_only(order):
-    trial, support, queries = on_pixels("maml", order=order, steps=2, rate=0.1)
-    head, weight = trial.model.train().head, next(trial.model.encoder.parameters())
+    fixture, support, queries = on_pixels("maml", order=order, steps=2, rate=0.1)
+    head, weight = fixture.model.train().head, next(fixture.model.encoder.parameters())
     direction = torch.randn_like(weight)
 
     def loss():
@@ -50,12 +50,12 @@ def test_mamls_outer_gradient_is_exact_to_second_order_only(order):
 
 
 def test_mamls_inner_loop_is_plain_descent_on_the_whole_network():
-    trial, support, queries = on_pixels("maml", test_steps=3, rate=0.1)
-    ours, model = scores(trial.head, support, queries), trial.model.train()
+    fixture, support, queries = on_pixels("maml", test_steps=3, rate=0.1)
+    ours, model = scores(fixture.head, support, queries), fixture.model.train()
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
 
     def logits(pixels):
-        return model.head.layer(trial.features(pixels).descriptors.flatten(1))
+        return model.head.layer(fixture.features(pixels).descriptors.flatten(1))
 
     for _ in range(3):
         optimizer.zero_grad()
@@ -65,27 +65,27 @@ def test_mamls_inner_loop_is_plain_descent_on_the_whole_network():
 
 
 def test_l2f_that_forgets_nothing_is_maml_on_the_same_tensors():
-    (trial, support, queries), maml = on_pixels("l2f"), on_pixels("maml", test_steps=5)[0].head
-    episode_loss(trial.head.train()(support, MASK, queries), TARGETS).backward()
-    assert all(weight.grad.any() for weight in trial.head.attenuator[-1].parameters())
+    (fixture, support, queries), maml = on_pixels("l2f"), on_pixels("maml", test_steps=5)[0].head
+    episode_loss(fixture.head.train()(support, MASK, queries), TARGETS).backward()
+    assert all(weight.grad.any() for weight in fixture.head.attenuator[-1].parameters())
     maml.rate_of = lambda name: 0.0 if ".norm." in name else 0.01
-    trial.head.eval().attenuator[-1].bias.data.fill_(100)
-    same(scores(trial.head, support, queries), scores(maml, support, queries))
+    fixture.head.eval().attenuator[-1].bias.data.fill_(100)
+    same(scores(fixture.head, support, queries), scores(maml, support, queries))
 
 
 def test_boil_moves_the_body_alone():
-    trial, support, queries = on_pixels("boil")
-    start, adapted = trial.head.starting_weights(None), trial.head.adapt(support.flatten(0, 2), WAYS, N)
+    fixture, support, queries = on_pixels("boil")
+    start, adapted = fixture.head.starting_weights(None), fixture.head.adapt(support.flatten(0, 2), WAYS, N)
     assert {name for name in start if torch.equal(start[name], adapted[name])} == {"layer.weight", "layer.bias"}
     heads = on_pixels("boil", layer_rate=0.5)[0].head, on_pixels("maml", rate=0.5, test_steps=1)[0].head
     same(*(scores(head, support, queries) for head in heads))
 
 
 def test_mtl_starts_as_its_backbone_and_descends_on_the_last_layer():
-    trial, support, queries = on_pixels("mtl")
-    shots, asked = trial.embed(support).detach(), trial.embed(queries).detach()
-    same(asked[0], trial.features(queries).pooled)
-    ours, layer = scores(trial.head, shots, asked), trial.head.layer
+    fixture, support, queries = on_pixels("mtl")
+    shots, asked = fixture.embed(support).detach(), fixture.embed(queries).detach()
+    same(asked[0], fixture.features(queries).pooled)
+    ours, layer = scores(fixture.head, shots, asked), fixture.head.layer
     optimizer = torch.optim.SGD(layer.parameters(), 0.01)
     for _ in range(100):
         optimizer.zero_grad()

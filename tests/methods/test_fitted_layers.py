@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from fewsight.core.recipe import Part, Stage
 from fewsight.methods.ops.descent import adam, damped_descent
 from fewsight.methods.ops.vectors import unit
-from fewsight.models.head_checks import Trial
+from fewsight.models.head_checks import HeadFixture
 from fewsight.training.base_batch import class_losses, mixed_features, quarter_turns
 from tests.helpers.heads import LABELS, MASK, D, K, N, episode, make, rows, same, scores
 
@@ -79,17 +79,17 @@ def test_rfs_is_logistic_regression(copies):
 
 
 def test_distillation_is_half_cross_entropy_and_half_divergence():
-    trial, labels = Trial(Part(name="rfs")), torch.arange(N)
-    features, classifier, taught = (
-        trial.features(trial.pixels(N)),
-        trial.head.base_classifier(N).double(),
+    fixture, labels = HeadFixture(Part(name="rfs")), torch.arange(N)
+    features, classifier, teacher_logits = (
+        fixture.features(fixture.pixels(N)),
+        fixture.head.base_classifier(N).double(),
         QUERIES[0, :N, :N],
     )
     losses, logits = (
-        class_losses(trial.model, classifier, features, labels, Stage(teacher="distil"), taught),
+        class_losses(fixture.model, classifier, features, labels, Stage(teacher="distil"), teacher_logits),
         classifier(features.pooled),
     )
-    teacher, student = (taught / 4).softmax(1), (logits / 4).softmax(1)
+    teacher, student = (teacher_logits / 4).softmax(1), (logits / 4).softmax(1)
     same(
         sum(losses.values()),
         F.cross_entropy(logits, labels) / 2 + 8 * (teacher * (teacher / student).log()).sum(1).mean(),
@@ -98,11 +98,11 @@ def test_distillation_is_half_cross_entropy_and_half_divergence():
 
 @pytest.mark.parametrize("place", [0, 1])
 def test_s2m2s_mixup_runs_from_an_image_to_its_partner(place):
-    trial, partners = Trial(Part(name="s2m2")), torch.tensor([1, 2, 0])
-    pixels = trial.pixels(3)
-    plain = trial.features(pixels).pooled
-    same(mixed_features(trial.model, pixels, partners, 1.0, place).pooled, plain)
-    same(mixed_features(trial.model, pixels, partners, 0.0, place).pooled, plain[partners])
+    fixture, partners = HeadFixture(Part(name="s2m2")), torch.tensor([1, 2, 0])
+    pixels = fixture.pixels(3)
+    plain = fixture.features(pixels).pooled
+    same(mixed_features(fixture.model, pixels, partners, 1.0, place).pooled, plain)
+    same(mixed_features(fixture.model, pixels, partners, 0.0, place).pooled, plain[partners])
     turned = quarter_turns(pixels)
     same(quarter_turns(turned[9:])[3:6], pixels)
 

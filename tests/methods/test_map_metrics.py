@@ -12,7 +12,7 @@ from torch import nn
 
 from fewsight import Features, Lesson
 from fewsight.methods.base import episode_loss
-from fewsight.methods.ops.transport import optimal_flow
+from fewsight.methods.deepemd import optimal_flow
 from tests.helpers.heads import MASK, TARGETS, D, K, N, Q, episode, make, rows, same, scores, zero
 
 M = 9

@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal
 from torch.nn import functional as F
 
 from fewsight import ClassTexts, FewsightError, score_episode
-from fewsight.methods.shared import cross_validate, real_shots_first
+from fewsight.methods.zeroshot import cross_validate, real_shots_first
 from tests.helpers.heads import LABELS, MASK, NAMING, D, K, N, episode, make, same
 
 SCALE = 20.0

@@ -34,7 +34,7 @@ def test_the_example_works_with_every_command_and_only_when_it_is_named(data, ru
     mine, file = tmp_path / "mine", tmp_path / "a.fewsight"
     options = set_options(QUICK | {"head.name": "medoid", "head.scale": 8})
     for words, answer in (
-        (["check", "medoid"], "keeps all"),
+        (["check", "medoid"], "passes all"),
         (["train", "protonet-conv4-cpu", "--data", data, "--out", mine, *options], "trained for 12 steps"),
         (["evaluate", mine, "--data", data, "--episodes", 10, "--json"], '"method": "medoid"'),
         (["compare", mine, run, "--data", data, "--episodes", 10], "medoid"),

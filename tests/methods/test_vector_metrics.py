@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from fewsight.core.recipe import Part
-from fewsight.models.head_checks import Trial
+from fewsight.models.head_checks import HeadFixture
 from tests.helpers.heads import LABELS, MASK, TARGETS, D, K, N, episode, make, rows, same, scores, zero
 
 SUPPORT, QUERIES = episode()
@@ -48,10 +48,10 @@ def test_dsn_is_the_residual_of_pca_and_with_one_shot_protonet():
 
 
 def test_dsn_joins_a_lone_shot_with_its_mirror_image():
-    trial = Trial(Part(name="dsn"))
-    shots, queries = trial.pixels(1, N, 1), trial.embed(trial.pixels(1, 5))
-    both = trial.embed(torch.cat([shots, shots.flip(-1)], 2))
-    same(scores(trial.head, trial.embed(shots), queries), scores(trial.head, both, queries))
+    fixture = HeadFixture(Part(name="dsn"))
+    shots, queries = fixture.pixels(1, N, 1), fixture.embed(fixture.pixels(1, 5))
+    both = fixture.embed(torch.cat([shots, shots.flip(-1)], 2))
+    same(scores(fixture.head, fixture.embed(shots), queries), scores(fixture.head, both, queries))
 
 
 def test_imp_lies_between_protonet_and_the_nearest_neighbour():

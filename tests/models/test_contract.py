@@ -7,7 +7,7 @@ from fewsight import FewsightError, Head, Traits, check_head
 from fewsight.methods import HEADS
 from fewsight.methods.ops.vectors import class_means
 from fewsight.models.backbones import BACKBONES
-from fewsight.models.head_checks import broken_promises
+from fewsight.models.head_checks import failed_checks
 from tests.helpers.commands import command
 from tests.helpers.runs import FEW_ROUNDS
 
@@ -41,7 +41,7 @@ VARIANTS = [
 
 
 @pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in HEADS] + VARIANTS, ids=str)
-def test_every_head_keeps_its_promises(name, settings):
+def test_every_head_passes_the_contract_suite(name, settings):
     check_head(name, {f"head.{key}": value for key, value in (FEW_ROUNDS.get(name, {}) | settings).items()})
 
 
@@ -81,10 +81,10 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("promise", FAULTS)
-def test_a_fault_is_found(promise, monkeypatch):
-    monkeypatch.setitem(HEADS, "faulty", FAULTS[promise])
-    assert any(promise in broken for broken in broken_promises("faulty"))
+@pytest.mark.parametrize("check", FAULTS)
+def test_a_fault_is_found(check, monkeypatch):
+    monkeypatch.setitem(HEADS, "faulty", FAULTS[check])
+    assert any(check in failed for failed in failed_checks("faulty"))
 
 
 def test_the_command(capsys, monkeypatch):

@@ -158,7 +158,7 @@ def test_looking_at_a_live_module_leaves_no_trace():
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_built_in_backbones_keep_the_promises(name):
+def test_built_in_backbones_pass_the_contract_suite(name):
     settings = {f"backbone.{key}": value for key, value in TINY[name].items()}
     assert fewsight.check_backbone(name, settings | {"data.image_size": 16}) is None
 
@@ -191,7 +191,7 @@ class Faulty(Maps):
 
 
 @pytest.mark.parametrize(
-    ("fault", "promise"),
+    ("fault", "check"),
     [
         ("in place", "the pixels are left unchanged"),
         ("centred", "evaluation looks at each image alone"),
@@ -203,15 +203,15 @@ class Faulty(Maps):
         ("remembering", "it can be copied"),
     ],
 )
-def test_the_contract_finds_a_fault(fault, promise):
+def test_the_contract_finds_a_fault(fault, check):
     fewsight.register_backbone("mine")(Faulty)
-    with pytest.raises(FewsightError, match=promise):
+    with pytest.raises(FewsightError, match=check):
         fewsight.check_backbone("mine", {"backbone.fault": fault, "data.image_size": 8})
 
 
 def test_the_command_checks_a_plugins_backbone(capsys):
     status, out, _ = command(capsys, "check", "separable", "--plugin", EXAMPLE, "--set", "backbone.width=4")
-    assert not status and "The backbone 'separable' keeps all" in out
+    assert not status and "The backbone 'separable' passes all" in out
     status, _, error = command(capsys, "check", "separable", "--set", "head.scale=4")
     assert status == 2 and "only the backbone's settings" in error
 

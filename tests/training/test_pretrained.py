@@ -42,7 +42,7 @@ def train(data, network, tmp_path):
 def hub(network, tmp_path, monkeypatch):
     """The name of a model on a hub, which is the test's network at the commit "abc"."""
     folder = shutil.copytree(network, tmp_path / "abc")
-    monkeypatch.setattr(encoders, "hub_folder", lambda *_: folder)
+    monkeypatch.setattr("fewsight.models.hub.hub_folder", lambda *_: folder)
     return "hf:someone/tiny"
 
 
@@ -108,7 +108,7 @@ def test_a_run_on_a_hub_model_keeps_its_revision_and_not_its_weights(train, hub,
     images, labels = samples(range(3), [0])
     classifier = FewShotClassifier(run, head="protonet").fit(images, labels)
     classifier.save(run / "a.fewsight", embed_backbone=True)
-    monkeypatch.setattr(encoders, "hub_folder", lambda *_: pytest.fail("asked the hub"))
+    monkeypatch.setattr("fewsight.models.hub.hub_folder", lambda *_: pytest.fail("asked the hub"))
     assert (FewShotClassifier.load(run / "a.fewsight").transform(images) == classifier.transform(images)).all()
 
 

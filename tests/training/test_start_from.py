@@ -10,8 +10,7 @@ import fewsight
 from fewsight import FewsightError
 from fewsight.core.recipe_files import read_recipe
 from fewsight.models.network import complete_recipe
-from fewsight.models.saving import save_half_precision
-from fewsight.models.weights import MODEL_FILE, read_weights
+from fewsight.models.weights import MODEL_FILE, read_weights, save_half_precision
 from fewsight.training.run_folder import RunFolder
 from tests.helpers.images import write_classes
 from tests.helpers.runs import QUICK, same_run

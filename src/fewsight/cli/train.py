@@ -116,17 +116,17 @@ def check(
     """Run the contract suite on a method or a backbone, such as your own."""
     from fewsight.core.recipe_files import parse_overrides
     from fewsight.methods import HEADS
-    from fewsight.models.backbone_checks import BACKBONE_PROMISES, check_backbone
+    from fewsight.models.backbone_checks import BACKBONE_CHECKS, check_backbone
     from fewsight.models.backbones import BACKBONES
-    from fewsight.models.head_checks import PROMISES, check_head
+    from fewsight.models.head_checks import HEAD_CHECKS, check_head
 
     overrides = parse_overrides(assignments or [])
     if backbone or (name not in HEADS.complete() and name in BACKBONES):
         check_backbone(name, overrides)
-        print(f"The backbone '{name}' keeps all {len(BACKBONE_PROMISES)} promises.")
+        print(f"The backbone '{name}' passes all {len(BACKBONE_CHECKS)} checks.")
     else:
         check_head(name, overrides)
-        print(f"The method '{name}' keeps all {len(PROMISES)} promises.")
+        print(f"The method '{name}' passes all {len(HEAD_CHECKS)} checks.")
 
 
 def demo(

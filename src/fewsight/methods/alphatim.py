@@ -24,7 +24,7 @@ class AlphaTIMSettings(VectorSettings):
 
 @register_head("alphatim")
 class AlphaTIM(TIM):
-    """TIM with Tsallis's α-entropies, which mind less if the queries are not spread evenly over the classes.
+    """TIM with Tsallis's α-entropies, which are more robust when the query classes are imbalanced.
 
     Veilleux et al., "Realistic Evaluation of Transductive Few-Shot Learning" (2021).
     https://arxiv.org/abs/2204.11181
@@ -52,7 +52,7 @@ class AlphaTIM(TIM):
     def _tsallis_objective(self, weights: Tensor, points: Tensor, labels: Tensor, alpha: Tensor) -> Tensor:
         log_probabilities, shots = self._logits(weights, points).log_softmax(1), labels.shape[2]
         cross_entropy = -(log_probabilities[..., :shots] * labels).sum((1, 2)) / labels.sum((1, 2))
-        # An α-entropy is (1 − Σ p^α) / (α − 1), of which the constant moves nothing.
+        # An α-entropy is (1 − Σ p^α) / (α − 1), whose constant term has no gradient.
         queries = log_probabilities[..., shots:]
         marginal = -(queries.exp().mean(2, keepdim=True) ** alpha).sum((1, 2))
         conditional = -(alpha * queries).exp().sum(1).mean(1)

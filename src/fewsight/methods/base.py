@@ -1,17 +1,9 @@
-"""Heads run in full precision under autocast.
-
-They are cheap beside the backbone, and their solvers, kernels and distances fail or lose accuracy in half precision.
-
-What a head that needs names is told of its classes.
-
-The one object in which a head declares what it is.
-
-The interface of every method.
+"""The interface of every method: ``Head``, its ``Traits``, and the inputs of its hooks.
 
 Shapes are written with E episodes, N classes, K shot slots and Q queries. F is the shape of one image's embedding.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from functools import wraps
 from inspect import isfunction
@@ -29,13 +21,39 @@ from fewsight.core.registry import Registry
 from fewsight.core.settings import Settings
 from fewsight.methods.ops.regions import Region, grid_regions
 
+State = dict[str, Tensor]
 Method = TypeVar("Method", bound=Callable[..., Any])
+HeadClass = TypeVar("HeadClass", bound="type[Head]")
 
+HEADS: "Registry[type[Head]]" = Registry("method")
+TEMPLATE = "a photo of {}."
 _DEVICE_TYPES = ("cpu", "cuda", "mps")
+_FULL_PRECISION_HOOKS = (
+    "embed",
+    "fit",
+    "fit_with_names",
+    "score",
+    "losses",
+    "training_losses",
+    "base_input",
+    "base_loss",
+)
+# Attributes that used to declare traits. Ignoring one would change a head's training in silence, so they are refused.
+_REMOVED_FLAGS = {
+    "uses_base_classifier": "uses_base_classifier=...",
+    "observes_base": "observes_base=...",
+    "trained_into_the_backbone": "trained_into_the_backbone=...",
+    "divisible": "divisible=...",
+    "averages_over_queries": "averages_over_queries=...",
+    "reads": "reads_pixels=..., reads_features=...",
+}
 
 
 def without_autocast(method: Method) -> Method:
-    """Under autocast, `method` runs with it switched off, and gets its half-precision tensors as float32."""
+    """Run `method` with autocast switched off, and with its half-precision arguments converted to float32.
+
+    Heads are cheap beside the backbone, and their solvers, kernels and distances are unreliable in half precision.
+    """
 
     @wraps(method)
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -49,6 +67,7 @@ def without_autocast(method: Method) -> Method:
 
 
 def full_precision(value: Any) -> Any:
+    """`value` with its half-precision tensors as float32, also inside a dict or a dataclass."""
     if isinstance(value, torch.Tensor):
         return value.float() if value.dtype in (torch.float16, torch.bfloat16) else value
     if isinstance(value, dict):
@@ -60,7 +79,7 @@ def full_precision(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class ClassTexts:
-    """The classes' names, as the text half of a model such as CLIP or SigLIP reads them.
+    """Text embeddings of the class names, from the text encoder of a model such as CLIP or SigLIP.
 
     Args:
         vectors: One unit vector for each class, in the space of the pooled image vectors. `Head.fit_with_names` gets
@@ -69,8 +88,9 @@ class ClassTexts:
 
     Example:
         ```python
-        def fit_with_names(self, support, mask, texts):  # in a head
-            return {"weights": texts.scale * texts.vectors}
+        head = fewsight.make_head("zeroshot", fewsight.FeatureShape(8, 1, 1))
+        texts = fewsight.ClassTexts(F.normalize(torch.randn(2, 8)), scale=100.0)
+        logits = fewsight.score_episode(head, torch.randn(2, 8), ["bolt", "nut"], torch.randn(5, 8), texts)
         ```
     """
 
@@ -104,12 +124,12 @@ class Traits:
         trained_into_the_backbone: The method is mostly a way to train the backbone, so users are warned when they
             put its head on another one.
         needs_names: The head learns from its classes' names, so it is fitted by `fit_with_names`, on a backbone that
-            reads text. It has no recipe.
-        reads_pixels: The head runs the backbone itself, through `Head.network`, so ready features are not enough.
+            has a text encoder. It has no recipe.
+        reads_pixels: The head runs the backbone itself, through `Head.network`, so precomputed features are not enough.
         reads_features: `embed` uses the backbone's output. If it does not, the backbone is not run before `embed`,
             which gets only the pixels.
         uses_base_classifier: `training_losses` uses `Lesson.base_classifier`, so training builds one even if the
-            recipe has no batch of base classes.
+            recipe has no base batch.
         observes_base: When training calls `observe_base` with the base classes' mean embeddings.
         divisible: Several processes may divide a step's episodes between them. Declare `False` if the losses draw
             random numbers for all episodes at once, or run the backbone on them.
@@ -141,24 +161,8 @@ class Traits:
     support_passes: int = 1
 
 
-State = dict[str, Tensor]
-HeadClass = TypeVar("HeadClass", bound="type[Head]")
-
-TEMPLATE = "a photo of {}."
-_FULL_PRECISION_HOOKS = (
-    "embed",
-    "fit",
-    "fit_with_names",
-    "score",
-    "losses",
-    "training_losses",
-    "base_input",
-    "base_loss",
-)
-
-
 class Network(Protocol):
-    """The backbone, as a head that runs it itself sees it."""
+    """The backbone's interface for a head that runs the backbone itself."""
 
     def weights(self) -> dict[str, Tensor]:
         """The backbone's parameters by name."""
@@ -172,31 +176,34 @@ class Network(Protocol):
     ) -> Features:
         """The features of normalised `pixels` [B, 3, S, S].
 
-        `weights` stand in for the network's own. With `statistics`, BatchNorm normalises by those of the images.
+        `weights` replace the network's own. With `statistics`, BatchNorm uses the statistics of that slice of images.
         `second_order` says that the result will be differentiated twice.
         """
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lesson:
-    """All that one training step knows of its episodes. `Head.training_losses` receives it.
+    """The episodes of one training step, as `Head.training_losses` receives them.
 
     Args:
         support: The shots' embeddings [E, N, K, *F].
         mask: True for the real shots [E, N, K].
         queries: The queries' embeddings [E, Q, *F].
-        targets: Each query's way, from 0 to N − 1 [E, Q].
+        targets: Each query's class index, from 0 to N − 1 [E, Q].
         support_pixels: The shots as the backbone's normalised input [E, N, K, 3, S, S].
-        classes: Each way's number among the base classes [E, N].
+        classes: Each class's index among the base classes [E, N].
         base_classifier: The layer that `Head.base_classifier` made.
         progress: How far the current stage of training has come, from 0 to 1.
 
     Example:
         ```python
-        def training_losses(self, lesson):
-            logits = lesson.base_classifier(lesson.queries).flatten(0, 1)
-            labels = lesson.classes.gather(1, lesson.targets).flatten()
-            return super().training_losses(lesson) | {"global": F.cross_entropy(logits, labels)}
+        class WithGlobalLoss(fewsight.Head):
+            traits = fewsight.Traits(uses_base_classifier=True)
+
+            def training_losses(self, lesson: fewsight.Lesson):
+                logits = lesson.base_classifier(lesson.queries).flatten(0, 1)
+                labels = lesson.classes.gather(1, lesson.targets).flatten()
+                return super().training_losses(lesson) | {"global": F.cross_entropy(logits, labels)}
         ```
     """
 
@@ -233,6 +240,9 @@ class Head(nn.Module):
 
             def score(self, state, queries):
                 return queries @ state["means"].mT
+
+
+        fewsight.check_head("dot")
         ```
     """
 
@@ -240,6 +250,7 @@ class Head(nn.Module):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        refuse_removed_flags(cls.__name__, dir(cls))
         for name in _FULL_PRECISION_HOOKS:
             if isfunction(hook := vars(cls).get(name)):
                 setattr(cls, name, without_autocast(hook))
@@ -251,7 +262,7 @@ class Head(nn.Module):
 
     @property
     def traits(self) -> Traits:
-        """What the head is. Override it with a `Traits` object, or with a property that gives one."""
+        """The head's traits. Override this with a `Traits` object, or with a property that gives one."""
         return self.traits_with()
 
     def traits_with(self, **changes: Any) -> Traits:
@@ -268,7 +279,7 @@ class Head(nn.Module):
         return self._network[0]
 
     def embed(self, features: Features) -> Tensor:
-        """Do the work that depends on one image alone, which evaluation then does once for all episodes.
+        """Embed each image by itself. Evaluation does this once, and reuses the result in all episodes.
 
         Args:
             features: The backbone's output for B images.
@@ -304,7 +315,7 @@ class Head(nn.Module):
 
     @property
     def templates(self) -> Sequence[str]:
-        """The sentences whose mean vector stands for a class in an evaluation. `{}` marks the place of its name."""
+        """The prompt templates whose mean embedding represents a class in an evaluation. `{}` marks its name."""
         return (TEMPLATE,)
 
     def score(self, state: State, queries: Tensor) -> Tensor:
@@ -326,13 +337,13 @@ class Head(nn.Module):
         return self.score(state, queries)
 
     def working_floats(self, shots: int, embedding: tuple[int, ...]) -> int:
-        """About the size of `score`'s largest tensor for one query and one class. Chunks of queries are cut by it."""
+        """About the size of `score`'s largest tensor for one query and one class. It sets the size of query chunks."""
         return shots * prod(embedding)
 
     # Training
 
     def losses(self, support: Tensor, mask: Tensor, queries: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Named, weighted losses, which training adds up. `targets` [E, Q] are each query's way."""
+        """Named, weighted losses, which training adds up. `targets` [E, Q] are the queries' class indices."""
         return {"episode": episode_loss(self(support, mask, queries), targets)}
 
     def training_losses(self, lesson: Lesson) -> dict[str, Tensor]:
@@ -340,7 +351,7 @@ class Head(nn.Module):
         return self.losses(lesson.support, lesson.mask, lesson.queries, lesson.targets)
 
     def base_input(self, features: Features) -> Tensor:
-        """What the base classifier reads of B images."""
+        """The base classifier's input for B images."""
         return features.pooled
 
     def base_classifier(self, classes: int) -> nn.Module:
@@ -351,7 +362,7 @@ class Head(nn.Module):
     def base_loss(
         self, classifier: nn.Module, inputs: Tensor, labels: Tensor, stage: Stage, teacher_logits: Tensor | None
     ) -> Tensor:
-        """The loss of a batch of base classes. `teacher_logits` are those of the stage's teacher, if it has one."""
+        """The loss of a base batch. `teacher_logits` are those of the stage's teacher, if it has one."""
         return F.cross_entropy(stage.sharpness * classifier(inputs), labels, label_smoothing=stage.label_smoothing)
 
     def observe_base(self, means: Tensor) -> None:
@@ -377,12 +388,21 @@ class Head(nn.Module):
     def region_boxes(self) -> list[Region]:
         """Where those T regions lie: for each, its box and a name for its scale. By default, the map's cells.
 
-        A box is (left, top, right, bottom), as shares of the image's side.
+        A box is (left, top, right, bottom), as fractions of the image's side.
         """
         return grid_regions(self.shape.height)
 
 
+def refuse_removed_flags(head: str, attributes: Collection[str]) -> None:
+    if flags := [spelling for flag, spelling in _REMOVED_FLAGS.items() if flag in attributes]:
+        raise FewsightError(
+            f"{head} declares traits as separate attributes, which fewsight no longer reads. "
+            f"Replace them with traits = fewsight.Traits({', '.join(flags)})."
+        )
+
+
 def pixels_of(features: Features) -> Tensor:
+    """The backbone's input, for a head that runs the backbone itself."""
     if features.pixels is None:
         raise FewsightError("This head needs the images themselves, and not only their features.")
     return features.pixels
@@ -391,9 +411,6 @@ def pixels_of(features: Features) -> Tensor:
 def episode_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """The mean cross-entropy of logits [E, Q, N] against targets [E, Q]."""
     return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
-
-
-HEADS: Registry[type[Head]] = Registry("method")
 
 
 def register_head(name: str) -> Callable[[HeadClass], HeadClass]:

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from fewsight.methods.base import State, Traits, register_head
 from fewsight.methods.ops.descent import damped_descent, mini_batches, take_rows
-from fewsight.methods.ops.layers import soft_cross_entropy, starting_weights
 from fewsight.methods.ops.vectors import list_shots
-from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings
+from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings, soft_cross_entropy, starting_weights
 
 
 class BaselineSettings(VectorSettings):
@@ -22,14 +21,14 @@ class BaselineSettings(VectorSettings):
 
 @register_head("baseline")
 class Baseline(VectorHead):
-    """Ordinary training on the base classes, then a new linear layer fitted to the shots by SGD.
+    """Supervised training on the base classes, then a new linear layer fitted to the shots by SGD.
 
     Chen et al., "A Closer Look at Few-shot Classification" (2019).
     https://arxiv.org/abs/1904.04232
 
     Args:
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
-        passes: The passes of SGD over the shots.
+        passes: The number of SGD epochs over the shots.
         batch: The shots in each step; 0 takes all.
         rate: The learning rate.
         weight_decay: The weight decay of the new layer.

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from fewsight.methods.base import State, register_head
 from fewsight.methods.baseline import Baseline, BaselineSettings
-from fewsight.methods.ops.layers import CosineLayer
 from fewsight.methods.ops.vectors import inverse_length, unit
+from fewsight.methods.shared import CosineLayer
 
 
 class BaselinePPSettings(BaselineSettings):

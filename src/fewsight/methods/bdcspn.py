@@ -6,9 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewsight.methods.base import State, Traits, register_head
-from fewsight.methods.ops.layers import CosineLayer
 from fewsight.methods.ops.vectors import list_shots, unit
-from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings
+from fewsight.methods.shared import CosineLayer, CountOrZero, VectorHead, VectorSettings
 
 
 class BDCSPNSettings(VectorSettings):
@@ -19,7 +18,7 @@ class BDCSPNSettings(VectorSettings):
 
 @register_head("bdcspn")
 class BDCSPN(VectorHead):
-    """Prototype rectification: queries are shifted towards the shots, and the surest refine the prototypes.
+    """Prototype rectification: queries are shifted towards the shots, and the most confident refine prototypes.
 
     Liu et al., "Prototype Rectification for Few-Shot Learning" (2020).
     https://arxiv.org/abs/1911.10713
@@ -27,7 +26,7 @@ class BDCSPN(VectorHead):
     Args:
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
         sharpness: ε, which multiplies the cosines that weigh a prototype's members.
-        gathered: The most queries that join one class.
+        gathered: The maximum number of queries that join one class.
         scale: Multiplies the logits.
     """
 
@@ -58,7 +57,7 @@ class BDCSPN(VectorHead):
 
 
 def shift_to_shots(state: State, queries: Tensor) -> Tensor:
-    """The queries [E, Q, D], moved so that their mean is the shots'. A lone one stays, or it would vanish."""
+    """The queries [E, Q, D], moved so that their mean is the shots'. A single query is left as it is."""
     if queries.shape[1] == 1:
         return queries
     mean = state["shots"].sum(1, keepdim=True) / state["labels"].sum((1, 2), keepdim=True)

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, Lesson, State, Traits, register_head
-from fewsight.methods.ops.layers import along_last_axis, soft_cross_entropy
 from fewsight.methods.ops.vectors import cosine, unit, zero_masked
+from fewsight.methods.shared import along_last_axis, soft_cross_entropy
 
 
 class CANSettings(Settings):
@@ -23,7 +23,7 @@ class CANSettings(Settings):
 
 @register_head("can")
 class CAN(Head):
-    """Cross attention network: a query and a class each stress the regions that the other shares.
+    """Cross attention network: a query and a class each attend to the regions that they share.
 
     Hou et al., "Cross Attention Network for Few-shot Classification" (2019).
     https://arxiv.org/abs/1910.07677
@@ -32,7 +32,7 @@ class CAN(Head):
         scale: Multiplies the logits.
         attention_temperature: Divides the attention's logits.
         episode_weight: The weight of the episode loss beside the base-class loss.
-        adopted: For CAN+T, the share of the queries that join the shots in each round.
+        adopted: For CAN+T, the fraction of the queries that join the shots in each round.
     """
 
     Settings = CANSettings

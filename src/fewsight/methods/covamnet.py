@@ -8,8 +8,8 @@ from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, State, register_head
-from fewsight.methods.ops.layers import PositionWeights
 from fewsight.methods.ops.vectors import pool_shots, unit
+from fewsight.methods.shared import PositionWeights
 
 
 class CovaMNetSettings(Settings):
@@ -19,7 +19,7 @@ class CovaMNetSettings(Settings):
 
 @register_head("covamnet")
 class CovaMNet(Head):
-    """Covariance metric network: how much a class's descriptors vary along each of the query's.
+    """Covariance metric network: the variance of a class's descriptors along each query descriptor.
 
     Li et al., "Distribution Consistency based Covariance Metric Networks for Few-shot Learning" (2019).
     https://doi.org/10.1609/aaai.v33i01.33018642

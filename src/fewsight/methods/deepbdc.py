@@ -32,7 +32,7 @@ class DeepBDC(Head):
         similarity: The inner `product`, or minus the squared `distance`. With `auto` it is the product if every class
             has one shot.
         temperature: Divides the logits.
-        dropout: Its rate before the base classifier.
+        dropout: The dropout rate before the base classifier.
     """
 
     Settings = DeepBDCSettings

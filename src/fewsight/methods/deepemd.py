@@ -1,18 +1,18 @@
-"""The head of DeepEMD."""
+"""The head of DeepEMD, and its exact solver for optimal transport between small sets."""
 
+import numpy as np
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from fewsight.accel import enabled
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, State, Traits, register_head
 from fewsight.methods.ops.descent import damped_descent, mini_batches, take_rows
-from fewsight.methods.ops.layers import soft_cross_entropy
 from fewsight.methods.ops.regions import pooling_matrix
-from fewsight.methods.ops.transport import optimal_flow
 from fewsight.methods.ops.vectors import class_means, list_shots, unit
-from fewsight.methods.shared import Count, CountOrZero
+from fewsight.methods.shared import Count, CountOrZero, soft_cross_entropy
 
 
 class DeepEMDSettings(Settings):
@@ -33,7 +33,7 @@ class DeepEMD(Head):
     Args:
         scale: Multiplies the logits.
         largest_side: A larger map is pooled down to this side.
-        passes: The passes of SGD that fit the class maps to several shots; 0 keeps their mean.
+        passes: The SGD epochs that fit the class maps to several shots; 0 keeps their mean.
         batch: The shots in each step of that fit; 0 takes all.
         rate: The learning rate of that fit.
     """
@@ -89,6 +89,34 @@ class DeepEMD(Head):
 
 
 def _masses(products: Tensor) -> Tensor:
-    """They add up to 1, which is the paper's M with its division by M."""
+    """The positions' weights. They sum to 1, where the paper's sum to M and its score is divided by M."""
     masses = products.relu() + 1e-3
     return masses / masses.sum(-1, keepdim=True)
+
+
+def optimal_flow(cost: Tensor, supply: Tensor, demand: Tensor) -> Tensor:
+    """The cheapest flow [..., A, B] with row sums ``supply`` [..., A] and column sums ``demand`` [..., B].
+
+    The two must have the same total. It is solved on the CPU, and has no gradient.
+    """
+    rows, columns = cost.shape[-2:]
+    flat = (cost.reshape(-1, rows, columns), supply.reshape(-1, rows), demand.reshape(-1, columns))
+    problems = [part.detach().cpu().double().contiguous().numpy() for part in flat]
+    if enabled("transport"):
+        from fewsight.accel.transport import shortest_path_flows  # Numba is slow to import
+
+        flow = shortest_path_flows(*problems)
+    else:
+        flow = np.stack([_linear_programme(*problem) for problem in zip(*problems, strict=True)])
+    return torch.from_numpy(flow).to(cost.dtype).to(cost.device).view(cost.shape)
+
+
+def _linear_programme(cost: np.ndarray, supply: np.ndarray, demand: np.ndarray) -> np.ndarray:
+    from scipy.optimize import linprog  # slow to import
+
+    if not np.isfinite(cost.sum() + supply.sum() + demand.sum()):
+        return np.full(cost.shape, np.nan)
+    rows, columns = cost.shape
+    sums = np.vstack([np.eye(rows).repeat(columns, axis=1), np.tile(np.eye(columns), rows)])
+    totals = np.concatenate([supply, demand * (supply.sum() / demand.sum())])  # the two differ by rounding
+    return linprog(cost.ravel(), A_eq=sums, b_eq=totals).x.reshape(cost.shape)

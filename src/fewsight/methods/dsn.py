@@ -11,7 +11,7 @@ from fewsight.methods.base import Lesson, State, Traits, episode_loss, pixels_of
 from fewsight.methods.ops.vectors import class_means, identity_like, squared_distances, zero_masked
 from fewsight.methods.shared import VectorHead, VectorSettings
 
-_RIDGE = 1e-5  # of the Gram matrix's trace; a direction with less spread than that is dropped
+_RIDGE = 1e-5  # of the Gram matrix's trace; a direction with less variance than that is dropped
 
 
 class DSNSettings(VectorSettings):
@@ -30,7 +30,7 @@ class DSN(VectorHead):
 
     Args:
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
-        mirror: Whether a lone shot is joined by its mirror image, so that the two span a line.
+        mirror: Whether a single shot is joined by its mirror image, so that the two span a line.
         squared: Whether distances are squared.
         temperature: Divides the logits.
         overlap_weight: The weight of the loss that pushes the subspaces apart.

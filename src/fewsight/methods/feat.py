@@ -7,9 +7,8 @@ from torch.nn import functional as F
 
 from fewsight.core.features import FeatureShape
 from fewsight.methods.base import State, Traits, episode_loss, register_head
-from fewsight.methods.ops.layers import soft_cross_entropy
 from fewsight.methods.ops.vectors import class_means, list_shots, squared_distances, zero_masked
-from fewsight.methods.shared import VectorHead, VectorSettings
+from fewsight.methods.shared import VectorHead, VectorSettings, soft_cross_entropy
 
 
 class FEATSettings(VectorSettings):

@@ -20,20 +20,20 @@ class FRNSettings(Settings):
 
 @register_head("frn")
 class FRN(Head):
-    """Feature map reconstruction: how well ridge regression rebuilds a query's map from a class's descriptors.
+    """Feature map reconstruction: how well ridge regression reconstructs a query's map from a class's descriptors.
 
     Wertheimer et al., "Few-Shot Classification with Feature Map Reconstruction Networks" (2021).
     https://arxiv.org/abs/2012.01506
 
     Args:
-        divide_by_root: Whether descriptors are divided by the root of the number of channels.
-        scale: The first value of γ, the learned factor of the logits.
+        divide_by_root: Whether descriptors are divided by the square root of the number of channels.
+        scale: The initial value of γ, the learned factor of the logits.
         overlap_weight: The weight of the loss that makes the classes' descriptors orthogonal.
         shared_scale: Whether pretraining learns that same γ, as in the authors' code, or one of its own.
     """
 
     Settings = FRNSettings
-    traits = Traits(needs_training=False)  # its three scalars work as they start
+    traits = Traits(needs_training=False)  # its three scalars work at their initial values
 
     def __init__(self, shape: FeatureShape, settings: FRNSettings) -> None:
         super().__init__(shape, settings)
@@ -74,7 +74,7 @@ class FRN(Head):
 
 
 def reconstruction(descriptors: Tensor, penalty: Tensor | float, gain: Tensor | float) -> State:
-    """From [E, N, rows, C], by the smaller of two systems. The error is ‖q‖² − (left q)·(right q)."""
+    """Ridge regression on [E, N, rows, C], by the smaller system. A query's error is ‖q‖² − (left q)·(right q)."""
     rows, channels = descriptors.shape[2:]
     gram = descriptors @ descriptors.mT if rows < channels else descriptors.mT @ descriptors
     if rows >= channels:
@@ -85,7 +85,7 @@ def reconstruction(descriptors: Tensor, penalty: Tensor | float, gain: Tensor | 
 
 
 def errors(state: State, queries: Tensor) -> Tensor:
-    """The mean squared error [E, Q, N] of rebuilding the descriptors [E, Q, M, C]."""
+    """The mean squared error [E, Q, N] of reconstructing the descriptors [E, Q, M, C]."""
     left, right = (queries.flatten(1, 2) @ state[side].flatten(1, 2).mT for side in ("left", "right"))
     explained = (left * right).unflatten(2, state["left"].shape[1:3]).sum(-1).unflatten(1, queries.shape[1:3])
     return (queries.square().sum(-1, keepdim=True) - explained).mean(2)

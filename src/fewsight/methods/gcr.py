@@ -1,7 +1,7 @@
 """The head of GCR.
 
 The paper also trains on the novel classes' shots, through a generator. That is outside the usual protocol, so here a
-novel class's row of the table is the mean of its shots, which is where the paper starts it.
+novel class's row of the table is the mean of its shots, which is how the paper initialises it.
 """
 
 import torch

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from fewsight.methods.base import ClassTexts, State, Traits, register_head
 from fewsight.methods.ops.vectors import class_means, identity_like, solve, unit, zero_masked
-from fewsight.methods.shared import Folds, cross_validate, real_shots_first
-from fewsight.methods.zeroshot import ZeroShot, ZeroShotSettings
+from fewsight.methods.zeroshot import Folds, ZeroShot, ZeroShotSettings, cross_validate, real_shots_first
 
 _ALPHA_POWERS = range(-6, 7)  # cross-validation tries these powers of √10 as factors of the settings' α
 _NO_SPREAD = 1e-8
@@ -21,7 +20,7 @@ class GDASettings(ZeroShotSettings):
 
 @register_head("gda")
 class GDA(ZeroShot):
-    """The names' scores, plus linear discriminant analysis of the shots with a shrunk covariance.
+    """Zero-shot scores, plus linear discriminant analysis of the shots with a shrunk covariance.
 
     Wang et al., "A Hard-to-Beat Baseline for Training-free CLIP-based Adaptation" (2024).
     https://arxiv.org/abs/2402.04087
@@ -30,7 +29,7 @@ class GDA(ZeroShot):
 
     Args:
         alpha: The weight of the discriminant.
-        folds: Of the cross-validation on the shots that looks for a better α. With 0 there is none.
+        folds: The number of cross-validation folds on the shots for choosing α; 0 turns that off.
     """
 
     Settings = GDASettings
@@ -49,7 +48,7 @@ class GDA(ZeroShot):
             by_names, by_shots = queries @ names.mT, queries @ weights.mT + bias
             return (by_names + alpha * by_shots for alpha in grid)
 
-        # Of equally good values, the nearest to the settings' own.
+        # Ties go to the value nearest to the configured one.
         alpha = grid[cross_validate(candidates, shots, mask, self.settings.folds, -powers.abs()), None, None]
         weights, bias = _discriminant(shots, mask)
         return {"weights": names + alpha * weights, "bias": alpha * bias}
@@ -64,12 +63,12 @@ def _discriminant(shots: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     centre = means.mean(1, keepdim=True)
     within = zero_masked(shots - means[:, :, None], mask).flatten(1, 2)
     overall = zero_masked(shots - centre[:, :, None], mask).flatten(1, 2)
-    # Lone shots have no spread about their means, so their spread about the centre stands in for it.
+    # With one shot a class there is no within-class scatter, so the total scatter replaces it.
     rows = within.where(within.square().sum((1, 2), keepdim=True) > _NO_SPREAD, overall)
     ridge = rows.square().sum((1, 2), keepdim=True).clamp_min(_NO_SPREAD) / (mask.sum((1, 2), keepdim=True) - 1)
     # Measuring from the centre changes all of a query's scores alike, and keeps them small enough for float32.
     offsets, (count, width) = means - centre, rows.shape[1:]
-    if count < width:  # Woodbury's identity makes the system as small as the shots are few
+    if count < width:  # Woodbury's identity reduces the system to one row for each shot
         gram = rows @ rows.mT
         weights = (offsets - solve(gram + ridge * identity_like(gram), rows @ offsets.mT).mT @ rows) / ridge
     else:

@@ -11,7 +11,7 @@ from fewsight.methods.base import State, Traits, register_head
 from fewsight.methods.ops.vectors import class_means, squared_distances, zero_masked
 from fewsight.methods.shared import VectorHead, VectorSettings
 
-_LIGHTEST_CLUSTER = 1e-3
+_MIN_CLUSTER_WEIGHT = 1e-3
 
 
 class IMPSettings(VectorSettings):
@@ -28,7 +28,7 @@ class IMP(VectorHead):
 
     Args:
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
-        variance: The first value of σ, the clusters' learned variance.
+        variance: The initial value of σ, the clusters' learned variance.
         concentration: α. A larger one opens more clusters.
     """
 
@@ -53,8 +53,8 @@ class IMP(VectorHead):
             shares = (logits.softmax(-1) * mask[..., None]).mT
             totals = shares.sum(-1, keepdim=True)
         return {
-            "clusters": shares @ support / totals.clamp_min(_LIGHTEST_CLUSTER),
-            "kept": totals[..., 0] >= _LIGHTEST_CLUSTER,
+            "clusters": shares @ support / totals.clamp_min(_MIN_CLUSTER_WEIGHT),
+            "kept": totals[..., 0] >= _MIN_CLUSTER_WEIGHT,
         }
 
     def threshold(self, means: Tensor) -> Tensor:

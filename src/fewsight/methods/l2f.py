@@ -6,8 +6,7 @@ import torch
 
 from fewsight.methods.base import Network, register_head
 from fewsight.methods.maml import LAYER, MAML, MAMLSettings, Weights
-from fewsight.methods.ops.layers import mlp
-from fewsight.methods.shared import CountOrZero
+from fewsight.methods.shared import CountOrZero, mlp
 
 
 class L2FSettings(MAMLSettings):
@@ -16,7 +15,7 @@ class L2FSettings(MAMLSettings):
 
 @register_head("l2f")
 class L2F(MAML):
-    """MAML that first shrinks each tensor of its start, by as much as the episode's gradient calls for.
+    """Learning to forget: MAML that first attenuates each initial weight tensor, based on the episode's gradient.
 
     Baik et al., "Learning to Forget for Meta-Learning" (2020).
     https://arxiv.org/abs/1906.05895

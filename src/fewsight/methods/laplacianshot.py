@@ -30,7 +30,7 @@ class LaplacianShot(SimpleShot):
 
     Args:
         rectify: Whether the queries are shifted and the prototypes rectified first.
-        neighbours: The other queries to which each query is linked.
+        neighbours: The number of other queries to which each query is linked.
         smoothness: λ, the weight of the neighbours' votes.
         rounds: The number of updates.
     """

@@ -6,9 +6,8 @@ from torch import Tensor, nn
 
 from fewsight.core.features import FeatureShape
 from fewsight.methods.base import State, Traits, episode_loss, register_head
-from fewsight.methods.ops.layers import mlp, soft_cross_entropy
 from fewsight.methods.ops.vectors import class_means, identity_like, list_shots, unit
-from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings, Width
+from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings, Width, mlp, soft_cross_entropy
 
 
 class LEOSettings(VectorSettings):
@@ -35,9 +34,9 @@ class LEO(VectorHead):
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
         code_width: The length of a class's latent code.
         code_steps: The gradient steps on the codes.
-        code_rate: The first value of their learned step size.
+        code_rate: The initial value of their learned step size.
         steps: The gradient steps on the decoded weights.
-        rate: The first value of their learned step size.
+        rate: The initial value of their learned step size.
         dropout: The dropout rate of the features.
         kl_weight: β, the weight of the codes' KL divergence.
         drift_weight: γ, the weight of the distance that the codes move.
@@ -80,7 +79,7 @@ class LEO(VectorHead):
         }
 
     def encode(self, support: Tensor, mask: Tensor) -> Tensor:
-        """The mean and spread [E, N, 2 × code] of each class's code, from all pairs of shots."""
+        """The mean and scale [E, N, 2 × code] of each class's code, from all pairs of shots."""
         codes, real = self.encoder(self.dropout(list_shots(support, mask)[0])), mask.flatten(1).to(support.dtype)
         related = [  # a class at a time, since all pairs together would be large
             self.relation(torch.cat(torch.broadcast_tensors(own[:, :, None], codes[:, None]), -1))
@@ -117,7 +116,7 @@ class LEO(VectorHead):
         return weights if meta_training else weights.detach(), divergence, drift
 
     def _sample(self, halves: Tensor, offset: float) -> tuple[Tensor, Tensor]:
-        """A draw in training and else the mean, with its log density less the normal constant."""
+        """A sample in training, and otherwise the mean; with its log density up to a constant."""
         mean, spread = halves.chunk(2, dim=-1)
         deviation = (spread.clamp_max(20).exp() - 1 + offset).clamp_min(1e-10)
         noise = torch.randn_like(mean) if self.training else torch.zeros_like(mean)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fewsight.methods.base import ClassTexts, State, Traits, register_head
 from fewsight.methods.ops.vectors import list_shots, unit
-from fewsight.methods.shared import Count, Folds, cross_validate, real_shots_first
-from fewsight.methods.zeroshot import ZeroShot, ZeroShotSettings
+from fewsight.methods.shared import Count
+from fewsight.methods.zeroshot import Folds, ZeroShot, ZeroShotSettings, cross_validate, real_shots_first
 
 _MOMENTUM = 0.9
 _STEPS_PER_BLEND_STEP = 10
@@ -32,9 +32,9 @@ class LPPlusPlus(ZeroShot):
     It also has the settings of `ZeroShot`.
 
     Args:
-        steps: Of gradient descent on all shots. The learning rates follow from the shots.
+        steps: The number of full-batch gradient steps. The learning rates follow from the shots.
         text_weight: The multiples start at this times the mean cosine of a shot with its own class's text.
-        folds: Of the cross-validation on the shots that looks for the best step to stop at. With 0 there is none.
+        folds: The number of cross-validation folds on the shots for early stopping; 0 turns that off.
     """
 
     Settings = LPPlusPlusSettings
@@ -49,7 +49,7 @@ class LPPlusPlus(ZeroShot):
         def candidates(kept: Tensor, queries: Tensor) -> Iterator[Tensor]:
             return (queries @ weights.mT + bias for weights, bias in self._descend(shots, kept, texts.vectors))
 
-        # Of equally good steps, the latest.
+        # Ties go to the latest step.
         stop = cross_validate(candidates, shots, mask, self.settings.folds, torch.arange(0.0, self.settings.steps))
         path = self._descend(shots, mask, texts.vectors)
         weights, bias = next(path)

@@ -12,9 +12,8 @@ from torch.nn import functional as F
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, State, register_head
-from fewsight.methods.ops.layers import mlp, relation_mlp
 from fewsight.methods.ops.vectors import class_means, unit
-from fewsight.methods.shared import Width
+from fewsight.methods.shared import Width, mlp, relation_mlp
 
 
 class LRPABNSettings(Settings):

@@ -13,7 +13,7 @@ from fewsight.methods.ops.vectors import zero_masked
 from fewsight.methods.shared import ALL, CountOrZero, VectorHead, VectorSettings, Ways
 
 Weights = dict[str, Tensor]
-LAYER = "layer."  # starts the names of the last layer's weights; the others are the backbone's
+LAYER = "layer."  # the prefix of the last layer's weights; the others are the backbone's
 
 
 class MAMLSettings(VectorSettings):
@@ -28,7 +28,7 @@ class MAMLSettings(VectorSettings):
 
 @register_head("maml")
 class MAML(VectorHead):
-    """Model-agnostic meta-learning: a few gradient steps of the whole network, from a learned start.
+    """Model-agnostic meta-learning: a few gradient steps of the whole network, from a learned initialisation.
 
     Finn et al., "Model-Agnostic Meta-Learning for Fast Adaptation of Deep Networks" (2017).
     https://arxiv.org/abs/1703.03400

@@ -45,8 +45,8 @@ class MatchingNet(VectorHead):
     def fit(self, support: Tensor, mask: Tensor) -> State:
         shots, real = list_shots(support, mask)[0], mask.flatten(1)
         if self.settings.full_context:
-            backwards = _read_along(self.backwards, shots.flip(1), real.flip(1)).flip(1)
-            shots = shots + _read_along(self.forwards, shots, real) + backwards
+            backwards = _run_lstm(self.backwards, shots.flip(1), real.flip(1)).flip(1)
+            shots = shots + _run_lstm(self.forwards, shots, real) + backwards
         return {"shots": shots, "mask": mask}
 
     def score(self, state: State, queries: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class MatchingNet(VectorHead):
         return logits.masked_fill(~mask[:, None], -torch.inf).logsumexp(-1)
 
     def _in_context(self, queries: Tensor, shots: Tensor, real: Tensor) -> Tensor:
-        """One reading of the shots [E, n, D] for each of them."""
+        """The queries after attending to the shots [E, n, D], in as many LSTM steps as there are shots."""
         hidden, cell, count = queries, torch.zeros_like(queries).flatten(0, 1), real.sum(1)[:, None, None]
         for step in range(shots.shape[1]):
             read = (hidden @ shots.mT).masked_fill(~real[:, None], -torch.inf).softmax(-1) @ shots
@@ -68,7 +68,7 @@ class MatchingNet(VectorHead):
         return hidden
 
 
-def _read_along(lstm: nn.LSTMCell, shots: Tensor, real: Tensor) -> Tensor:
+def _run_lstm(lstm: nn.LSTMCell, shots: Tensor, real: Tensor) -> Tensor:
     """The hidden state at each of [E, n, D], stepping over the masked ones."""
     hidden = cell = torch.zeros_like(shots[:, 0])
     outputs = []

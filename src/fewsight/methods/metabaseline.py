@@ -16,14 +16,14 @@ class MetaBaselineSettings(VectorSettings):
 
 @register_head("metabaseline")
 class MetaBaseline(VectorHead):
-    """The cosine to each class's mean, on a network that learned the base classes first and episodes after.
+    """The cosine to each class's mean, on a network that was pretrained on the base classes and then on episodes.
 
     Chen et al., "Meta-Baseline: Exploring Simple Meta-Learning for Few-Shot Learning" (2021).
     https://arxiv.org/abs/2003.04390
 
     Args:
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
-        scale: The first value of the learned factor of the cosines.
+        scale: The initial value of the learned factor of the cosines.
     """
 
     Settings = MetaBaselineSettings

@@ -35,7 +35,7 @@ class MetaOptNet(VectorHead):
         cost: The SVM's C.
         penalty: The ridge regression's λ.
         rounds: The iterations of the SVM's solver.
-        scale: The first value of the learned factor of the logits.
+        scale: The initial value of the learned factor of the logits.
         smoothing: The label smoothing of the episode loss.
     """
 
@@ -89,7 +89,7 @@ def _svm_dual(kernel: Tensor, labels: Tensor, cost: float, rounds: int) -> tuple
 
 
 def _with_gradient(dual: Tensor, free: Tensor, kernel: Tensor) -> Tensor:
-    """The same values. As the kernel changes, the free ones move to stay optimal while each row's sum stays zero."""
+    """``dual`` with its implicit gradient: as the kernel changes, free variables stay optimal and rows sum to 0."""
     episodes, count, ways = dual.shape
     tangent = free.diag_embed() - free[..., None] * free[:, :, None] / free.sum(-1).clamp_min(1)[..., None, None]
     curvature = torch.einsum("eiab,eij,ejbc->eiajc", tangent, kernel.detach() - identity_like(kernel), tangent)

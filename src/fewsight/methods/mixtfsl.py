@@ -10,9 +10,8 @@ from torch.nn import functional as F
 from fewsight.core.recipe import Stage
 from fewsight.methods.base import State, Traits, register_head
 from fewsight.methods.ops.descent import adam, take_rows
-from fewsight.methods.ops.layers import soft_cross_entropy, starting_weights
 from fewsight.methods.ops.vectors import list_shots, unit
-from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings, Width
+from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings, Width, soft_cross_entropy, starting_weights
 
 
 class MixtFSLSettings(VectorSettings):
@@ -98,6 +97,6 @@ class MixtFSL(VectorHead):
 
 
 def _with_margin(cosines: Tensor, one_hot: Tensor, margin: float) -> Tensor:
-    """The true class's angle is widened, where it is under a quarter turn."""
+    """Add an angular margin to the true class, where its angle is under 90°."""
     widened = cosines * math.cos(margin) - (1 - cosines.square()).clamp_min(1e-7).sqrt() * math.sin(margin)
     return torch.where((one_hot > 0) & (cosines > 0), widened, cosines)

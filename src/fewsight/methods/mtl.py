@@ -20,7 +20,7 @@ class MTLSettings(VectorSettings):
 
 @register_head("mtl")
 class MTL(VectorHead):
-    """Meta-transfer learning: scales and shifts on a frozen backbone, and a last layer fitted from a learned start.
+    """Meta-transfer learning: scales and shifts on a frozen backbone, and a last layer from a learned initialisation.
 
     Sun et al., "Meta-Transfer Learning for Few-Shot Learning" (2019), without its hard-task sampling.
     https://arxiv.org/abs/1812.02391
@@ -30,7 +30,7 @@ class MTL(VectorHead):
         ways: The outputs of the last layer. Training fills this in.
         steps: The gradient steps that fit the last layer to the shots.
         rate: Their learning rate.
-        layer_rate_factor: How many times faster Adam moves the last layer's start than the scales and shifts.
+        layer_rate_factor: How many times faster Adam moves the last layer's initial weights than the scales and shifts.
     """
 
     Settings = MTLSettings
@@ -70,7 +70,7 @@ class MTL(VectorHead):
         return self.vectors(self.network.run(pixels_of(features), weights))
 
     def fit(self, support: Tensor, mask: Tensor) -> State:
-        """To first order: the steps are constants. They are sums of shots, so only their coefficients are tracked."""
+        """First-order gradient descent. Its steps are weighted sums of shots, so only the weights are tracked."""
         (shots, labels), ways = list_shots(support.detach(), mask), mask.shape[1]
         factor = self.settings.layer_rate_factor
         weight, bias = factor * self.layer.weight[:ways].T, factor * self.layer.bias[:ways]

@@ -6,9 +6,8 @@ from torch import Tensor, nn
 
 from fewsight.core.features import Features
 from fewsight.methods.base import State, Traits, register_head
-from fewsight.methods.ops.layers import CosineLayer
 from fewsight.methods.ops.vectors import list_shots, squared_distances, unit
-from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings
+from fewsight.methods.shared import CosineLayer, CountOrZero, VectorHead, VectorSettings
 
 _TOLERANCE, _MAX_ITERATIONS = 1e-6, 1000
 
@@ -57,7 +56,7 @@ class PTMAP(VectorHead):
         return {"sums": labels.mT @ unit(shots - mean), "counts": labels.sum(1)[..., None], "mean": mean}
 
     def score(self, state: State, queries: Tensor) -> Tensor:
-        """The logarithm of the transport plan. A lone query has no batch to be centred on or balanced with."""
+        """The logarithm of the transport plan. A single query has no batch to be centred on or balanced with."""
         settings = self.settings
         centres, alone = state["sums"] / state["counts"], queries.shape[1] == 1
         if settings.centre:

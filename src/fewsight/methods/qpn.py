@@ -49,7 +49,7 @@ class QPN(Head):
         neighbours: ξ, the number of regions that are mixed for each query region.
         similarity: `cosine` or `gaussian`.
         hidden_width: The width of the MLP that scores a relation map.
-        initial_scale: The MLP starts near this multiple of its input's mean; 0 gives torch's usual start.
+        initial_scale: The MLP starts near this multiple of its input's mean; 0 uses torch's initialisation.
     """
 
     Settings = QPNSettings
@@ -111,7 +111,7 @@ class QPN(Head):
 
 
 def _averaging_mlp(inputs: int, width: int, scale: float) -> nn.Module:
-    """Four layers that start near ``scale`` times their input's mean, or as torch starts them if it is 0."""
+    """Four layers that start near ``scale`` times their input's mean, or with torch's initialisation if it is 0."""
     linears = [nn.Linear(*sizes) for sizes in pairwise((inputs, width, width, width, 1))]
     if scale:
         for linear in linears:

@@ -32,7 +32,7 @@ class R2D2(VectorHead):
         with_earlier: Whether the backbone's earlier map is added to the vector.
         penalty: λ for each shot.
         learn_penalty: Whether λ is learned.
-        scale: The first value of the learned factor of the logits.
+        scale: The initial value of the learned factor of the logits.
     """
 
     Settings = R2D2Settings

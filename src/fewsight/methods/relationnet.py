@@ -10,9 +10,8 @@ from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, State, Traits, pixels_of, register_head
-from fewsight.methods.ops.layers import relation_mlp
 from fewsight.methods.ops.vectors import class_means, zero_masked
-from fewsight.methods.shared import Width, embed_by_episode
+from fewsight.methods.shared import Width, embed_by_episode, relation_mlp
 
 
 class RelationNetSettings(Settings):
@@ -94,7 +93,7 @@ class RelationNet(Head):
         return embed_by_episode(self.network, embedded, mask, lambda features: features.grid)
 
     def _half_of_first(self, maps: Tensor, half: int) -> Tensor:
-        """Convolving two stacked maps is a sum of two, so none is done for each pair. -> [E, n, H, W, filters]."""
+        """One map's part [E, n, H, W, filters] of the first convolution. It is linear, so a pair adds two parts."""
         weight = self.first.weight.chunk(2, dim=1)[half]
         bias = self.first.bias if half == 0 else None
         return (

@@ -8,10 +8,9 @@ from torch.nn import functional as F
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, Lesson, State, Traits, episode_loss, register_head
-from fewsight.methods.ops.correlation import pair_cosines
-from fewsight.methods.ops.layers import along_last_axis
+from fewsight.methods.mlcn import pair_cosines
 from fewsight.methods.ops.vectors import unit, zero_masked
-from fewsight.methods.shared import Width
+from fewsight.methods.shared import Width, along_last_axis
 
 _WINDOW = 5
 

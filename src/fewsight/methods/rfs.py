@@ -31,14 +31,14 @@ class RFSSettings(VectorSettings):
 
 @register_head("rfs")
 class RFS(VectorHead):
-    """Ordinary training, with or without self-distillation, then logistic regression on unit features.
+    """Supervised training, with or without self-distillation, then logistic regression on unit features.
 
     Tian et al., "Rethinking Few-Shot Image Classification: a Good Embedding Is All You Need?" (2020).
     https://arxiv.org/abs/2003.11539
 
     Args:
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
-        copies: The shifted copies that stand for each shot; 0 uses the shot itself.
+        copies: The number of shifted copies that replace each shot; 0 uses the shot itself.
         cost: The logistic regression's C.
         rounds: The iterations of its solver.
     """
@@ -50,7 +50,7 @@ class RFS(VectorHead):
         return Traits(classwise=False, reads_pixels=self.settings.copies > 0)
 
     def embed(self, features: Features) -> Tensor:
-        """-> [B, 1 + copies, D]: the image as a query, then the shifted copies that stand for it as a shot."""
+        """-> [B, 1 + copies, D]: the image as a query, then the shifted copies that replace it as a shot."""
         views = [self.vectors(features)]
         for left, top, mirrored in _COPIES[: self.settings.copies]:
             pixels = pixels_of(features)
@@ -64,7 +64,7 @@ class RFS(VectorHead):
 
     @torch.no_grad()
     def fit(self, support: Tensor, mask: Tensor) -> State:
-        """Nesterov's method. Centring parts the weights from the unpenalised bias, so each has its own step."""
+        """Nesterov's method. Centring decouples the weights from the unpenalised bias, so each has its own step."""
         copies, cost = support[:, :, :, 1:] if self.settings.copies else support, self.settings.cost
         shots, labels = list_shots(copies.flatten(2, 3), mask.repeat_interleave(copies.shape[3], dim=-1))
         real = labels.sum(-1, keepdim=True)

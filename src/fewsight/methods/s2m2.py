@@ -1,6 +1,6 @@
 """The head of S2M2.
 
-The method is its training: the recipe's stages, with rotation and then mixup (training/ordinary_batch.py).
+The method is its training: the recipe's stages, with rotation and then mixup (training/base_batch.py).
 """
 
 from fewsight.methods.base import Traits, register_head

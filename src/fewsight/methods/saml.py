@@ -10,9 +10,8 @@ from torch import Tensor
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, State, register_head
-from fewsight.methods.ops.layers import mlp
 from fewsight.methods.ops.vectors import class_means
-from fewsight.methods.shared import Width
+from fewsight.methods.shared import Width, mlp
 
 
 class SAMLSettings(Settings):
@@ -22,7 +21,7 @@ class SAMLSettings(Settings):
 
 @register_head("saml")
 class SAML(Head):
-    """Semantic alignment metric learning: a perceptron reads all pairs of regions. Partly our interpretation.
+    """Semantic alignment metric learning: an MLP scores all pairs of regions. Partly our interpretation.
 
     Hao et al., "Collect and Select: Semantic Alignment Metric Learning for Few-Shot Learning" (2019).
     https://openaccess.thecvf.com/content_ICCV_2019/papers/Hao_Collect_and_Select_Semantic_Alignment_Metric_Learning_for_Few-Shot_Learning_ICCV_2019_paper.pdf

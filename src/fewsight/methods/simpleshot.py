@@ -24,7 +24,7 @@ class SimpleShot(VectorHead):
 
     Args:
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
-        transform: `centred_unit` takes off the base classes' mean and scales to unit length; `unit` only scales; `none`
+        transform: `centred_unit` subtracts the base classes' mean and scales to unit length; `unit` only scales; `none`
             does neither.
     """
 

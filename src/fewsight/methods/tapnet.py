@@ -56,7 +56,7 @@ class TapNet(VectorHead):
         return -squared_distances(project(queries), project(state["references"])) / self.settings.temperature
 
     def _nearest_unused(self, means: Tensor) -> Tensor:
-        """The classes [E, N, D] choose in turn."""
+        """Assign each class mean [E, N, D] in turn the nearest reference that is still free."""
         distances, chosen = squared_distances(means, self.references[None]), []
         for way in range(means.shape[1]):
             chosen.append(distances[:, way].argmin(-1))

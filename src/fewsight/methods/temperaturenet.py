@@ -11,9 +11,8 @@ from torch.nn import functional as F
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, Lesson, State, episode_loss, register_head
-from fewsight.methods.ops.layers import PositionWeights
 from fewsight.methods.ops.vectors import pool_shots, squared_distances
-from fewsight.methods.shared import Count
+from fewsight.methods.shared import Count, PositionWeights
 
 
 class TemperatureNetSettings(Settings):
@@ -34,8 +33,8 @@ class TemperatureNet(Head):
     https://github.com/zwvews/TemperatureNetwork
 
     Args:
-        temperature: The kernel's first temperature.
-        periods: The parts of the run, between which the temperatures change.
+        temperature: The kernel's initial temperature.
+        periods: The number of periods in the run. The temperatures change between them.
         cooling: Multiplies the true class's temperature after each period.
         warming: Multiplies the other classes' temperature after each period.
         dropout: The dropout rate before the positions are weighed.

@@ -26,7 +26,7 @@ class TIMSettings(VectorSettings):
 
 @register_head("tim")
 class TIM(VectorHead):
-    """Information maximisation: class weights are fitted so that the queries' answers are sure and evenly spread.
+    """Information maximisation: class weights are fitted so that the query predictions are confident and balanced.
 
     Boudiaf et al., "Transductive Information Maximization for Few-Shot Learning" (2020).
     https://arxiv.org/abs/2008.11297
@@ -51,7 +51,7 @@ class TIM(VectorHead):
 
     def score(self, state: State, queries: Tensor) -> Tensor:
         queries, weights = unit(queries), state["prototypes"]
-        if queries.shape[1] > 1:  # evenly spread answers mean nothing for a lone query
+        if queries.shape[1] > 1:  # class balance means nothing for a single query
             # The class axis comes second, as torch's softmax is slow along a short last one.
             points, labels = torch.cat([state["shots"], queries.detach()], 1).mT.contiguous(), state["labels"].mT
             weights = self._adapt(weights, points, labels)
@@ -67,7 +67,7 @@ class TIM(VectorHead):
         return weights
 
     def _logits(self, weights: Tensor, points: Tensor) -> Tensor:
-        """[E, N, D] and [E, D, n] -> minus half the squared distances [E, N, n], scaled, but for a constant."""
+        """[E, N, D] and [E, D, n] -> minus half the squared distances [E, N, n], scaled, up to a constant."""
         return self.settings.scale * (weights @ points - weights.square().sum(-1, keepdim=True) / 2)
 
     def _objective(self, weights: Tensor, points: Tensor, labels: Tensor) -> Tensor:
@@ -91,6 +91,6 @@ class TIM(VectorHead):
 
 
 def entropies(log_probabilities: Tensor) -> tuple[Tensor, Tensor]:
-    """Of log-probabilities [E, N, Q]: the entropy of their mean, and their mean entropy, both [E]."""
+    """The marginal and the conditional entropy, both [E], of log-probabilities [E, N, Q]."""
     mean = log_probabilities.logsumexp(2) - math.log(log_probabilities.shape[2])
     return -(mean.exp() * mean).sum(1), -(log_probabilities.exp() * log_probabilities).sum(1).mean(1)

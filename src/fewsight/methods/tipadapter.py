@@ -7,14 +7,13 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from fewsight.methods.base import ClassTexts, State, Traits, register_head
-from fewsight.methods.ops.layers import soft_cross_entropy
 from fewsight.methods.ops.vectors import chunks, list_shots, unit
-from fewsight.methods.shared import CountOrZero, Folds, cross_validate, real_shots_first
-from fewsight.methods.zeroshot import ZeroShot, ZeroShotSettings
+from fewsight.methods.shared import CountOrZero, soft_cross_entropy
+from fewsight.methods.zeroshot import Folds, ZeroShot, ZeroShotSettings, cross_validate, real_shots_first
 
 # Cross-validation tries these powers of 2 as factors of the settings' α and β.
 _ALPHA_POWERS, _BETA_POWERS = range(-6, 7), range(-2, 4)
-_QUERIES_AT_ONCE = 1024
+_QUERY_CHUNK = 1024
 
 
 class TipAdapterSettings(ZeroShotSettings):
@@ -27,7 +26,7 @@ class TipAdapterSettings(ZeroShotSettings):
 
 @register_head("tipadapter")
 class TipAdapter(ZeroShot):
-    """The names' scores, plus the votes of a cache that holds the shots.
+    """Zero-shot scores, plus the votes of a cache that holds the shots.
 
     Zhang et al., "Tip-Adapter: Training-free Adaption of CLIP for Few-shot Classification" (2022).
     https://arxiv.org/abs/2207.09519
@@ -37,9 +36,9 @@ class TipAdapter(ZeroShot):
     Args:
         alpha: The weight of the cache.
         beta: How fast a shot's vote falls with its distance.
-        folds: Of the cross-validation on the shots that looks for a better α and β. With 0 there is none.
-        steps: Of AdamW on the cache's keys, which gives Tip-Adapter-F. The authors take 20 for each 256 shots.
-        rate: Their first learning rate.
+        folds: The number of cross-validation folds on the shots for choosing α and β; 0 turns that off.
+        steps: The AdamW steps on the cache's keys, for Tip-Adapter-F. The authors take 20 for each 256 shots.
+        rate: Their initial learning rate.
     """
 
     Settings = TipAdapterSettings
@@ -60,7 +59,7 @@ class TipAdapter(ZeroShot):
                 votes = _votes(queries, keys, _shares(kept, shots), row[0, 0])
                 yield from (names + alpha * votes for alpha in row[:, 1])
 
-        # Of equally good pairs, the nearest to the settings' own.
+        # Ties go to the pair nearest to the configured one.
         chosen = cross_validate(candidates, shots, mask, self.settings.folds, -powers.square().sum(1))
         beta, alpha = grid[chosen].T[..., None, None]
         keys = self._keys(shots, mask, weights)
@@ -73,7 +72,7 @@ class TipAdapter(ZeroShot):
         return shots
 
     def _keys(self, shots: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
-        """The ``shots`` [E, N, K, C], after any training."""
+        """The cache's keys: the ``shots`` [E, N, K, C], fine-tuned if ``steps`` is set."""
         settings = self.settings
         if not settings.steps:
             return shots
@@ -100,7 +99,7 @@ def _shares(mask: Tensor, like: Tensor) -> Tensor:
 def _votes(queries: Tensor, keys: Tensor, shares: Tensor, beta: Tensor | float) -> Tensor:
     """Unit ``queries`` [E, Q, C] and ``keys`` [E, N, K, C] -> each class's sum of exp(−β (1 − cosine)), [E, Q, N]."""
     votes = []
-    for chunk in chunks(queries, _QUERIES_AT_ONCE, dim=1):
+    for chunk in chunks(queries, _QUERY_CHUNK, dim=1):
         affinities = (beta * (chunk @ keys.flatten(1, 2).mT - 1)).exp()
         votes.append((affinities.unflatten(2, shares.shape[1:]) * shares[:, None]).sum(3))
     return torch.cat(votes, 1)

@@ -8,11 +8,10 @@ from torch.nn import functional as F
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, State, Traits, register_head
-from fewsight.methods.ops.layers import mlp, soft_cross_entropy
 from fewsight.methods.ops.vectors import identity_like, list_shots, solve, squared_distances
-from fewsight.methods.shared import Count
+from fewsight.methods.shared import Count, mlp, soft_cross_entropy
 
-_SMALLEST_SCALE = 1e-3
+_MIN_SCALE = 1e-3
 
 
 class TPNSettings(Settings):
@@ -29,7 +28,7 @@ class TPN(Head):
     https://arxiv.org/abs/1805.10002
 
     Args:
-        neighbours: The edges that each image keeps.
+        neighbours: The number of edges that each image keeps.
         alpha: How far labels spread, from 0 to 1.
         self_loops: Whether an image is its own neighbour, as in the authors' code.
     """
@@ -53,7 +52,7 @@ class TPN(Head):
 
     def embed(self, features: Features) -> Tensor:
         """-> the flat map over its own length scale, [B, H·W·C]."""
-        return features.descriptors.flatten(1) / self.scale(features.grid).abs().clamp_min(_SMALLEST_SCALE)
+        return features.descriptors.flatten(1) / self.scale(features.grid).abs().clamp_min(_MIN_SCALE)
 
     def fit(self, support: Tensor, mask: Tensor) -> State:
         shots, labels = list_shots(support, mask)
@@ -63,7 +62,7 @@ class TPN(Head):
         return self.propagate(state, queries)[:, state["shots"].shape[1] :]
 
     def propagate(self, state: State, queries: Tensor) -> Tensor:
-        """F [E, n + Q, N], of the shots and then the queries."""
+        """The propagated labels [E, n + Q, N] of the shots and then the queries: the paper's F."""
         points, count = torch.cat([state["shots"], queries], 1), queries.shape[1]
         real = F.pad(state["labels"].sum(-1), (0, count), value=1)
         weights = (-squared_distances(points, points) / (2 * points.shape[-1])).exp() * real[:, None] * real[..., None]

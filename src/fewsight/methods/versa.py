@@ -7,9 +7,8 @@ from torch import Tensor, nn
 
 from fewsight.core.features import Features, FeatureShape
 from fewsight.methods.base import State, Traits, pixels_of, register_head
-from fewsight.methods.ops.layers import mlp
 from fewsight.methods.ops.vectors import class_means, fixed_uniform
-from fewsight.methods.shared import VectorHead, VectorSettings, Width, embed_by_episode
+from fewsight.methods.shared import VectorHead, VectorSettings, Width, embed_by_episode, mlp
 
 
 class VersaSettings(VectorSettings):
@@ -21,7 +20,7 @@ class VersaSettings(VectorSettings):
 
 @register_head("versa")
 class Versa(VectorHead):
-    """Amortised inference: perceptrons map each class's mean to a Gaussian over its classifier's weights.
+    """Amortised inference: MLPs map each class's mean to a Gaussian over its classifier's weights.
 
     Gordon et al., "Meta-Learning Probabilistic Inference for Prediction" (2019).
     https://arxiv.org/abs/1805.09921
@@ -29,7 +28,7 @@ class Versa(VectorHead):
     Args:
         features: The vector of an image: the `pooled` one, the `flat` map, or each channel's `max`.
         hidden_width: The width of the inference networks.
-        samples: The draws of the logits that are averaged.
+        samples: The number of sampled logits that are averaged.
         log_variance: Added to the predicted log-variances, which sets where they start.
         batch_statistics: Whether BatchNorm uses the episode's statistics in evaluation too, which is transductive.
     """

@@ -1,1 +1,1 @@
-"""A backbone and a head put together from a recipe, and the file that holds them."""
+"""Backbones, models made of a backbone and a head, and the files that hold them."""

@@ -1,4 +1,4 @@
-"""Transforms that change which images BatchNorm takes its statistics from, in any network of torch's own layers.
+"""Torch function modes that choose the images from which BatchNorm takes its statistics, in any network.
 
 The two classes intercept ``F.batch_norm`` while they are entered, as ``torch.autocast`` intercepts other operations.
 The layers are still called, so their hooks fire.
@@ -57,7 +57,7 @@ class _Statistics(TorchFunctionMode):
             return F.batch_norm(maps, running_mean, running_var, weight, bias, eps=eps)
         mean, variance, values = self.moments(maps)
         if running_mean is not None and running_var is not None:
-            # Through .data: torch's own layer may have run on them in this step, and would take them for spoilt.
+            # Through .data: torch's own layer may have run on them in this step, and autograd would reject the change.
             running_mean.data.lerp_(mean.detach(), momentum)
             running_var.data.lerp_(variance.detach() * (values / max(1, values - 1)), momentum)
         scale = (variance + eps).rsqrt() if weight is None else weight * (variance + eps).rsqrt()
@@ -95,7 +95,7 @@ class SharedBatch(_Statistics):
         part = torch.stack([mean, variance, torch.full_like(mean, own / self.images)])
         means, variances, shares = ranks.all_gather(part[None], ranks.world_size()).unbind(1)  # [processes, C] each
         mean = (shares * means).sum(0)
-        # The spread within the shards plus that between them. Unlike a mean of squares, it needs no float64.
+        # The variance within the shards plus that between them. Unlike a mean of squares, it needs no float64.
         variance = (shares * (variances + (means - mean).square())).sum(0)
         return mean, variance, values * self.images // own
 

@@ -1,9 +1,5 @@
-"""What a model file says of its weights: the run that made them, and the runs that it started from.
+"""The model card: what a model file records of the run that made it, and of the runs that it started from."""
 
-The trained models that come with fewsight.
-"""
-
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -37,7 +33,7 @@ class RunRecord(Settings):
     """The runs that came before this one, oldest first. It started from the weights of the last."""
     made_by: Literal["train", "import", "own loop"] = "train"
     unknown_classes: bool = False
-    """Nobody said which classes the weights were trained on."""
+    """The classes that the weights were trained on are unknown."""
     pretrained: bool = False
     """The backbone came with weights that were learned from outside data."""
     plugins: dict[str, str] = Field(default_factory=dict)
@@ -58,7 +54,11 @@ class RunRecord(Settings):
 
 
 class ModelCard(Settings):
-    """The weights are those after ``step``, of the ``steps_done`` so far in ``seconds``. All count this run alone."""
+    """A model file's header.
+
+    The weights are those after ``step``. The run has done ``steps_done`` steps in ``seconds``.
+    None of these counts earlier runs.
+    """
 
     run: RunRecord
     step: int
@@ -81,7 +81,7 @@ class ModelCard(Settings):
 
     @property
     def core_seconds(self) -> float:
-        """Of the whole chain, whose runs need not have had the same number of threads."""
+        """The core-seconds of the whole chain, whose runs may have had different numbers of threads."""
         return sum(card.seconds * card.run.threads * card.run.processes for card in self.chain)
 
     @property
@@ -98,10 +98,10 @@ class ModelCard(Settings):
 
     @property
     def head_trained(self) -> bool:
-        """Whether the head's own weights, if it has any, have been trained on episodes since they were drawn."""
+        """Whether the head's own weights, if it has any, have been trained on episodes since initialisation."""
         trained = False
         for card, inherits in zip(self.chain, [False, *(origin.head_kept for origin in self.run.origins)], strict=True):
-            trained = (trained and inherits) or card.run.made_by == "own loop"
+            trained = (trained and inherits) or card.run.made_by != "train"
             for stage, steps, _ in plan_stages(card.run.recipe):
                 if max(0, steps.start) < min(card.step, steps.stop):
                     restarted = stage.teacher == "distil" and steps.start >= 0
@@ -117,17 +117,10 @@ class Origin(Settings):
     head_kept: bool
     """The next run took the head's weights as well as the backbone's."""
     card: ModelCard
-    """Its own origins are left out, as they stand before it in the same list."""
+    """That model's card. Its own origins are left out, because they precede it in the same list."""
 
 
 RunRecord.model_rebuild()
 ModelCard.model_rebuild()
 
 MODEL_FORMAT = FileFormat("model", 2, ModelCard)
-
-
-_SHIPPED = Path(__file__).parent / "shipped"
-
-
-def shipped_models() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_SHIPPED.glob("*.safetensors"))}

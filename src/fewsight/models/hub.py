@@ -1,15 +1,41 @@
-"""Fetching a backbone's files from the Hugging Face hub, once."""
+"""Pretrained models in the transformers and timm formats, from the Hugging Face hub, a folder or stored files."""
 
+import json
 import logging
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
-from fewsight.core.errors import FewsightError
+import safetensors.torch
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from fewsight.core.errors import FewsightError, UsageError
 from fewsight.core.progress import log
-from fewsight.models.weights import MODEL_FILE
+from fewsight.core.recipe import Preprocessing
+from fewsight.models.backbones.base import Backbone
+from fewsight.models.backbones.hugging_face import TEXT_TOWER, HuggingFaceBackbone, UnpooledBackbone, embed_texts
+from fewsight.models.backbones.pretrained import TimmBackbone, timm_preprocessing, timm_repository
+from fewsight.models.backbones.processors import measure_processor, needs_measuring, read_processor
+from fewsight.models.backbones.vit import open_vit
+from fewsight.models.encoder import Encoder
 
-CONFIG_FILE = "config.json"
+EMBEDDING = 2
+"""The version of the way in which a transformers model embeds. Version 1 ignored its pooling and its processor."""
+
+LIBRARY_PREFIXES = ("hf:", "timm:")
+SIZE_SUFFIX = re.compile(r":(\d+)px$")
+CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
+TEXT_FOLDER = "text-folder"  # a key among a local model's files, whose value is the path of its text encoder
+_IMAGE_PROCESSOR_FILE, _PROCESSOR_FILE = "preprocessor_config.json", "processor_config.json"
+_SETTINGS_FILES = (CONFIG_FILE, _IMAGE_PROCESSOR_FILE, _PROCESSOR_FILE)
+_TOKENIZER_SETTINGS_FILE, _TOKENIZER_FILE = "tokenizer_config.json", "tokenizer.json"
+_IMAGE_SIZES = range(16, 1025)
 _LARGE_DOWNLOAD_BYTES = 500e6
 
 
@@ -17,14 +43,164 @@ class Unreachable(FewsightError):
     """A model is not in the cache, and the hub does not answer. What to do about it depends on the caller."""
 
 
-def hub_folder(repository: str, revision: str | None, *others: Sequence[str]) -> Path:
-    """The cached folder, named after its commit, with a model's config and weights, and one of each ``others``.
+class PretrainedModel(NamedTuple):
+    """An opened model. One from the hub has its commit as ``revision``, and one from a folder has its ``files``."""
 
-    The network is used only if a file is absent.
+    name: str
+    encoder: Encoder
+    revision: str | None
+    files: dict[str, bytes]
+
+
+def local_path(name: str) -> Path | None:
+    """The path that a backbone's name refers to, without its prefix and size suffix. None for a model on the hub."""
+    unsized = SIZE_SUFFIX.sub("", name)
+    if not unsized.startswith(LIBRARY_PREFIXES):
+        return Path(unsized)
+    path = Path(unsized.partition(":")[2])
+    return path if path.is_dir() else None
+
+
+def open_pretrained(name: str) -> PretrainedModel | None:
+    """Open ``hf:ID``, ``timm:NAME``, or a folder in either format. A path with no such model gives None."""
+    path = local_path(name)
+    if path is None:
+        try:
+            return reopen_pretrained(name, None, {})
+        except Unreachable as error:
+            raise FewsightError(
+                f"{error} With no network, use a local copy: run `hf download {_repository(name)} --local-dir "
+                "FOLDER` on a connected machine, bring the folder here, and name it as the backbone (--backbone "
+                "FOLDER). A classifier fitted that way needs no download."
+            ) from error
+    if not (path / CONFIG_FILE).is_file():
+        return None
+    if not (path / WEIGHTS_FILE).is_file():
+        raise FewsightError(f"{path}: the folder has no {WEIGHTS_FILE}. Pickled weights are never opened.")
+    suffix = name.removeprefix(SIZE_SUFFIX.sub("", name))
+    encoder = _open_encoder(path, f"{path}{suffix}", EMBEDDING)
+    if not isinstance(encoder.backbone, TimmBackbone) and not _processor_settings(path):
+        log.warning(
+            f"{path}: the folder has no {_IMAGE_PROCESSOR_FILE}, so images are prepared as for ImageNet, at 224 px. "
+            "If the model expects otherwise, save its image processor there."
+        )
+    files = _image_files(path)
+    if (path / _TOKENIZER_SETTINGS_FILE).is_file():
+        files[TEXT_FOLDER] = os.fsencode(path.resolve())
+    return PretrainedModel(path.resolve().name + suffix, encoder, None, files)
+
+
+def reopen_pretrained(
+    name: str, revision: str | None, files: dict[str, bytes], embedding: int = EMBEDDING
+) -> PretrainedModel:
+    """Open a model from its stored ``files``, or from the hub at ``revision`` if there are none."""
+    if not files:
+        folder = _model_folder(name, revision)
+        return PretrainedModel(name, _open_encoder(folder, name, embedding), folder.name, {})
+    with TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        for file in files.keys() & {*_SETTINGS_FILES, WEIGHTS_FILE}:
+            Path(temporary, file).write_bytes(files[file])
+        return PretrainedModel(name, _open_encoder(Path(temporary), name, embedding), revision, files)
+
+
+def hub_files(name: str, revision: str | None) -> dict[str, bytes]:
+    """The files from which ``reopen_pretrained`` opens a hub model with no network."""
+    return _image_files(_model_folder(name, revision))
+
+
+def without_text_folder(files: dict[str, bytes]) -> dict[str, bytes]:
+    """A model's files, without the path of its text encoder."""
+    return {name: content for name, content in files.items() if name != TEXT_FOLDER}
+
+
+def run_text_encoder(name: str, revision: str | None, files: dict[str, bytes], texts: Sequence[str]) -> Tensor:
+    """Unit vectors [T, C], from the model's text encoder on the hub or in the folder that it was opened from."""
+    if TEXT_FOLDER in files:
+        folder = Path(os.fsdecode(files[TEXT_FOLDER]))
+    else:
+        folder = hub_folder(_repository(name), revision, [_TOKENIZER_SETTINGS_FILE], [_TOKENIZER_FILE])
+    with _explaining(f"{name}: cannot read text"):
+        if revision is None and not _image_files(folder).items() <= files.items():
+            raise ValueError(f"{folder} holds another model now")
+        return embed_texts(folder, _read_json(folder / CONFIG_FILE), texts)
+
+
+def _open_encoder(folder: Path, name: str, embedding: int) -> Encoder:
+    with _explaining(f"{name}: cannot be used as a backbone"), torch.random.fork_rng([]):
+        backbone, preprocessing = _build(folder, _read_json(folder / CONFIG_FILE), embedding)
+        if sized := SIZE_SUFFIX.search(name):
+            if int(sized[1]) not in _IMAGE_SIZES:
+                raise UsageError(f"{name}: the input size must be from {_IMAGE_SIZES[0]} to {_IMAGE_SIZES[-1]} px.")
+            preprocessing = preprocessing.model_copy(update={"image_size": int(sized[1])})
+        encoder, generator_state = Encoder(backbone, preprocessing), torch.get_rng_state()
+        _ = encoder.shape  # runs the network once, so that one which cannot work fails here
+        if embedding == EMBEDDING and not torch.equal(generator_state, torch.get_rng_state()):
+            raise ValueError("it draws random numbers, so it would give one photo different vectors")
+    return encoder.eval()
+
+
+def _build(folder: Path, config: dict[str, Any], embedding: int) -> tuple[Backbone, Preprocessing]:
+    if "pretrained_cfg" in config:
+        return TimmBackbone(folder, config), timm_preprocessing(config)
+    kind = config["model_type"]
+    if embedding == 1:
+        expected = read_processor(_read_json(folder / _IMAGE_PROCESSOR_FILE), kind)
+        own = open_vit(folder / WEIGHTS_FILE, config) if kind == "dinov2" else None  # which has no pooling to ignore
+        return own or UnpooledBackbone(folder, config), expected.preprocessing
+    settings = _processor_settings(folder)
+    expected = measure_processor(folder) if needs_measuring(settings, kind) else read_processor(settings, kind)
+    own = None if expected.bgr else open_vit(folder / WEIGHTS_FILE, config)
+    return own or HuggingFaceBackbone(folder, config, expected.bgr), expected.preprocessing
+
+
+def _image_files(folder: Path) -> dict[str, bytes]:
+    """The files needed to embed images. A text encoder, which can be most of the weights, is left out."""
+    files = {file: (folder / file).read_bytes() for file in _SETTINGS_FILES if (folder / file).is_file()}
+    with safe_open(folder / WEIGHTS_FILE, "pt") as stored:
+        names = stored.keys()
+        weights = {name: stored.get_tensor(name) for name in names if not name.startswith(f"{TEXT_TOWER}.")}
+        return files | {WEIGHTS_FILE: safetensors.torch.save(weights, {"format": "pt"})}
+
+
+def _processor_settings(folder: Path) -> dict[str, Any]:
+    return _read_json(folder / _PROCESSOR_FILE).get("image_processor") or _read_json(folder / _IMAGE_PROCESSOR_FILE)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """The file's content, or an empty table if there is no such file."""
+    return json.loads(path.read_bytes()) if path.is_file() else {}
+
+
+@contextmanager
+def _explaining(what_failed: str) -> Iterator[None]:
+    try:
+        yield
+    except FewsightError:
+        raise
+    except Exception as error:  # each family of models fails in ways of its own
+        cause = f"its config lacks {error}" if isinstance(error, KeyError) else str(error).strip().partition("\n")[0]
+        raise FewsightError(f"{what_failed}: {cause[:200]}") from error
+
+
+def _repository(name: str) -> str:
+    library, _, rest = SIZE_SUFFIX.sub("", name).partition("@")[0].partition(":")
+    return timm_repository(rest) if library == "timm" else rest
+
+
+def _model_folder(name: str, revision: str | None) -> Path:
+    processor_files = [] if name.startswith("timm:") else [(_IMAGE_PROCESSOR_FILE, _PROCESSOR_FILE)]
+    asked = SIZE_SUFFIX.sub("", name).partition("@")[2]
+    return hub_folder(_repository(name), revision or asked or None, *processor_files)
+
+
+def hub_folder(repository: str, revision: str | None, *others: Sequence[str]) -> Path:
+    """A model's cache folder, which is named after its commit. Only files that it lacks are downloaded.
+
+    It holds the config, the weights, and one file from each list of alternatives in ``others``.
     """
-    with _explaining(repository):
+    with _explaining_download(repository):
         folder = _fetch(repository, revision, [CONFIG_FILE]).parent
-        for names in (*others, [MODEL_FILE]):
+        for names in (*others, [WEIGHTS_FILE]):
             _fetch(repository, folder.name, names)
     return folder
 
@@ -38,7 +214,7 @@ def _fetch(repository: str, revision: str | None, names: Sequence[str]) -> Path:
             return Path(cached)
     for name in names:
         with suppress(errors.RemoteEntryNotFoundError):
-            if name == MODEL_FILE:
+            if name == WEIGHTS_FILE:
                 size = hf_hub_download(repository, name, revision=revision, dry_run=True).file_size or 0
                 level = logging.WARNING if size > _LARGE_DOWNLOAD_BYTES else logging.INFO
                 log.log(level, f"Downloading {repository} ({size / 1e6:,.0f} MB). This happens once.")
@@ -49,7 +225,7 @@ def _fetch(repository: str, revision: str | None, names: Sequence[str]) -> Path:
 
 
 @contextmanager
-def _explaining(repository: str) -> Iterator[None]:
+def _explaining_download(repository: str) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:

@@ -16,8 +16,7 @@ from fewsight.core.recipe import Recipe
 from fewsight.core.recipe_files import recipe_from_table
 from fewsight.models import foreign
 from fewsight.models.network import FewShotModel, complete_recipe
-from fewsight.models.saving import write_outside_model
-from fewsight.models.weights import Weights, under
+from fewsight.models.weights import Weights, under, write_outside_model
 
 _NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
 

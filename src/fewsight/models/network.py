@@ -1,4 +1,4 @@
-"""Preprocessing, backbone and head as one module."""
+"""The few-shot model, which is preprocessing, backbone and head as one module, and building it from a recipe."""
 
 from collections.abc import Mapping
 from copy import copy, deepcopy
@@ -14,11 +14,11 @@ from fewsight.core.recipe import Optimizer, Part, Recipe
 from fewsight.core.registry import Registry
 from fewsight.core.settings import SettingError, check
 from fewsight.methods import HEADS, Head
+from fewsight.methods.base import refuse_removed_flags
 from fewsight.models.backbones import BACKBONES, Backbone
-from fewsight.models.backbones.adapted import Adapted
 from fewsight.models.backbones.base import Blocks
 from fewsight.models.encoder import Encoder
-from fewsight.models.pretrained import adapted_settings, build_adapted, is_pretrained
+from fewsight.models.pretrained import Adapted, adapted_settings, build_adapted, is_pretrained
 
 _ANY_SHAPE = FeatureShape(64, 5, 5)
 
@@ -35,7 +35,7 @@ class FewShotModel(nn.Module):
 
     @classmethod
     def from_recipe(cls, recipe: Recipe, backbone_files: dict[str, bytes] | None = None) -> "FewShotModel":
-        """``backbone_files`` are those of a pretrained backbone, if a model file keeps them."""
+        """Build the model. ``backbone_files`` are those of a pretrained backbone, if a model file keeps them."""
         backbone: Backbone
         if is_pretrained(recipe.backbone):
             backbone = build_adapted(recipe.backbone, recipe.data.image_size, backbone_files or {})
@@ -45,7 +45,7 @@ class FewShotModel(nn.Module):
 
     @classmethod
     def sketch(cls, recipe: Recipe) -> "FewShotModel":
-        """For its sizes and traits alone: on the meta device, unless the backbone has to be read from files."""
+        """A model for reading sizes and traits: on the meta device, unless the backbone is read from files."""
         with torch.random.fork_rng([]) if is_pretrained(recipe.backbone) else torch.device("meta"):
             return cls.from_recipe(recipe).eval()
 
@@ -66,13 +66,13 @@ class FewShotModel(nn.Module):
         require_ways(self.head, self.method, ways)
 
     def embed(self, images: Tensor) -> Tensor:
-        """Squares [B, S, S, 3] from 0 to 255 -> the head's embeddings [B, *F]."""
+        """Square images [B, S, S, 3] from 0 to 255 -> the head's embeddings [B, *F]."""
         pixels = self.encoder.normalise(images)
         reads_features = self.head.traits.reads_features
         return self.head.embed(self.encoder.run(pixels) if reads_features else Features.of_pixels(pixels))
 
     def folded(self) -> "FewShotModel":
-        """For embedding many images with today's weights: a copy with BatchNorm folded away, where that is possible."""
+        """A copy for inference with BatchNorm folded into the convolutions, or this model if that is not possible."""
         encoder = self.encoder.folded() if self.head.traits.reads_features else self.encoder
         if encoder is self.encoder:
             return self
@@ -83,7 +83,9 @@ class FewShotModel(nn.Module):
 
 def build_head(part: Part, shape: FeatureShape) -> Head:
     head_class, settings = _resolve(HEADS, part, "head")
-    return head_class(shape, settings)
+    head = head_class(shape, settings)
+    refuse_removed_flags(head_class.__name__, vars(head))  # those that its constructor set
+    return head
 
 
 def head_part(part: Part, overrides: Mapping[str, Any] | None) -> Part:
@@ -100,16 +102,16 @@ def head_part(part: Part, overrides: Mapping[str, Any] | None) -> Part:
 
 
 def require_ways(head: Head, method: str, ways: int) -> None:
-    most = head.traits.most_ways
-    if most is not None and ways > most:
+    max_ways = head.traits.most_ways
+    if max_ways is not None and ways > max_ways:
         raise FewsightError(
-            f"This '{method}' model has weights for {most} classes, so it cannot tell {ways} apart. "
+            f"This '{method}' model has weights for {max_ways} classes, so it cannot tell {ways} apart. "
             f"Train one with --set train.ways={ways}."
         )
 
 
 def needs_names(head: Part) -> bool:
-    """The trait of that name, for a head that has not been built."""
+    """The ``needs_names`` trait of a head that has not been built."""
     head_class, settings = _resolve(HEADS, head, "head")
     if head_class.fit_with_names is Head.fit_with_names:
         return False
@@ -118,7 +120,7 @@ def needs_names(head: Part) -> bool:
 
 
 def require_no_names(head: Head, method: str, backbone: str = "this backbone") -> None:
-    """For a backbone that reads no text."""
+    """Refuse a head that needs class names, on a backbone with no text encoder."""
     if head.traits.needs_names:
         raise FewsightError(
             f"The head '{method}' needs the classes' names, and {backbone} reads no text. "
@@ -167,7 +169,7 @@ def _complete_head(recipe: Recipe) -> Part:
 
 
 def with_base_classes(recipe: Recipe, count: int) -> Recipe:
-    """For a head that keeps something for each training class."""
+    """The recipe with ``head.base_classes`` filled in, if the head has that setting."""
     head = recipe.head.model_dump()
     return (
         recipe.model_copy(update={"head": Part(**head | {"base_classes": count})}) if "base_classes" in head else recipe

@@ -1,15 +1,10 @@
-"""The code behind a model: the versions of libraries, and the digests of plugins.
-
-The model file: weights, the recipe that rebuilds the network, and a record of its training.
-
-Finding a model by what the user called it.
-
-Noticing the training that a model lacks.
-"""
+"""The model file, with its weights and its card: finding, reading and writing it, and warnings about its use."""
 
 import platform
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -19,102 +14,23 @@ from fewsight.core.progress import log
 from fewsight.core.recipe import Recipe
 from fewsight.core.settings import SettingError
 from fewsight.core.version import __version__
+from fewsight.data.pixel_rule import NEW_RULE
 from fewsight.methods import HEADS, Head
 from fewsight.models.backbones import BACKBONES
-from fewsight.models.card import MODEL_FORMAT, ModelCard, RunRecord, Untrained, shipped_models
-from fewsight.models.network import FewShotModel
-
-
-def library_versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("numpy", "numba", "pillow")}
-    # torch's own string also names the build, such as +cu130.
-    return {"fewsight": __version__, "python": platform.python_version(), "torch": str(torch.__version__)} | libraries
-
-
-def plugin_digests(recipe: Recipe) -> dict[str, str]:
-    """The plugins that define the recipe's backbone and head, which must have been looked up already."""
-    return BACKBONES.plugins_of(recipe.backbone.name) | HEADS.plugins_of(recipe.head.name)
-
-
-def warn_of_changed_plugins(name: object, record: RunRecord) -> None:
-    """A plugin that was only moved or renamed is still the same code."""
-    loaded = plugin_digests(record.recipe).values()
-    if changed := [plugin for plugin, digest in record.plugins.items() if digest not in loaded]:
-        log.warning(f"{name}: the code of {some(changed)} has changed since it was trained, so results may differ.")
-
+from fewsight.models.card import MODEL_FORMAT, ModelCard, RunRecord, Untrained
+from fewsight.models.network import FewShotModel, complete_recipe
 
 Weights = dict[str, Tensor]
 
 MODEL_FILE = "model.safetensors"
-_TRAINING_ONLY = "training/"  # before the names of layers that only a later run needs, such as the base classifier
-_BACKBONE_FILE = "backbone/"  # before the names of a pretrained backbone's files, which are kept as bytes
+_SHIPPED = Path(__file__).parent / "shipped"
+_TRAINING_ONLY = "training/"  # the prefix of layers that only a later run needs, such as the base classifier
+_BACKBONE_FILE = "backbone/"  # the prefix of a pretrained backbone's files, which are kept as bytes
 
 
-def write_model(
-    path: Path,
-    card: ModelCard,
-    weights: Weights,
-    training_only: Weights,
-    backbone_files: dict[str, bytes] | None = None,
-) -> None:
-    tensors = weights | {_TRAINING_ONLY + name: value for name, value in training_only.items()}
-    for name, content in (backbone_files or {}).items():
-        tensors[_BACKBONE_FILE + name] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
-    MODEL_FORMAT.write(path, card, tensors)
-
-
-def read_weights(path: Path) -> tuple[ModelCard, Weights, Weights]:
-    """The card, the model's weights, and those of the layers that only training needs."""
-    card, tensors = MODEL_FORMAT.read(path)
-    return card, _of_the_model(tensors), under(_TRAINING_ONLY, tensors)
-
-
-def read_model(path: Path) -> tuple[FewShotModel, ModelCard]:
-    card, tensors = MODEL_FORMAT.read(path)
-    files = {name: content.numpy().tobytes() for name, content in under(_BACKBONE_FILE, tensors).items()}
-    try:
-        with torch.random.fork_rng([]):  # the initial weights are thrown away; so is their use of the generator
-            model = FewShotModel.from_recipe(card.run.recipe, files)
-    except (SettingError, UsageError) as error:
-        raise FewsightError(f"{path}: {error}") from None
-    warn_of_changed_plugins(path, card.run)
-    load_weights(model, _of_the_model(tensors), path)
-    return model.eval(), card
-
-
-def load_weights(module: nn.Module, weights: Weights, path: Path) -> None:
-    # The first release's checksum does not cover types, and torch would convert any type in silence.
-    expected = module.state_dict()
-    if changed := [name for name in expected if name in weights and not _is_stored_type(weights[name], expected[name])]:
-        raise FewsightError(f"{path}: the file is damaged: the type of {some(changed, 3)} has been changed.")
-    try:
-        module.load_state_dict(weights)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[-1].strip()
-        raise FewsightError(f"{path}: the weights do not fit the network that it describes: {cause}") from None
-
-
-def under(prefix: str, weights: Weights) -> Weights:
-    """The weights whose names start with ``prefix``, without it."""
-    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
-
-
-def fits(module: nn.Module, weights: Weights) -> bool:
-    """Whether ``weights`` have exactly the names and shapes of the module's own."""
-    return _shapes(module.state_dict()) == _shapes(weights)
-
-
-def _of_the_model(tensors: Weights) -> Weights:
-    return {name: value for name, value in tensors.items() if not name.startswith((_TRAINING_ONLY, _BACKBONE_FILE))}
-
-
-def _shapes(weights: Weights) -> dict[str, torch.Size]:
-    return {name: value.shape for name, value in weights.items()}
-
-
-def _is_stored_type(found: Tensor, expected: Tensor) -> bool:
-    halved = expected.is_floating_point() and found.dtype == torch.float16
-    return halved or found.dtype == expected.dtype
+def shipped_models() -> dict[str, Path]:
+    """The files of the trained models that come with fewsight, by name."""
+    return {path.stem: path for path in sorted(_SHIPPED.glob("*.safetensors"))}
 
 
 def model_file(source: str | Path) -> Path:
@@ -152,8 +68,156 @@ def load_model(source: str | Path) -> FewShotModel:
     return read_model(model_file(source))[0]
 
 
+def read_model(path: Path) -> tuple[FewShotModel, ModelCard]:
+    card, tensors = MODEL_FORMAT.read(path)
+    files = {name: content.numpy().tobytes() for name, content in under(_BACKBONE_FILE, tensors).items()}
+    try:
+        with torch.random.fork_rng([]):  # the initial weights are thrown away; so is their use of the generator
+            model = FewShotModel.from_recipe(card.run.recipe, files)
+    except (SettingError, UsageError) as error:
+        raise FewsightError(f"{path}: {error}") from None
+    warn_of_changed_plugins(path, card.run)
+    load_weights(model, _model_weights(tensors), path)
+    return model.eval(), card
+
+
+def read_weights(path: Path) -> tuple[ModelCard, Weights, Weights]:
+    """The card, the model's weights, and those of the layers that only training needs."""
+    card, tensors = MODEL_FORMAT.read(path)
+    return card, _model_weights(tensors), under(_TRAINING_ONLY, tensors)
+
+
+def write_model(
+    path: Path,
+    card: ModelCard,
+    weights: Weights,
+    training_only: Weights,
+    backbone_files: dict[str, bytes] | None = None,
+) -> None:
+    tensors = weights | {_TRAINING_ONLY + name: value for name, value in training_only.items()}
+    for name, content in (backbone_files or {}).items():
+        tensors[_BACKBONE_FILE + name] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+    MODEL_FORMAT.write(path, card, tensors)
+
+
+def write_outside_model(
+    path: Path,
+    model: FewShotModel,
+    recipe: Recipe,
+    *,
+    made_by: Literal["import", "own loop"],
+    train_classes: Iterable[str] | None,
+    steps: int = 0,
+    command: str = "",
+) -> None:
+    """Save a model that ``train`` did not make, as a file that opens wherever a run folder does.
+
+    The backbone, head and data tables of ``recipe`` must rebuild the model; that is checked before anything is
+    written. If ``train_classes`` is None, results say that the training classes are unknown.
+    """
+    recipe = complete_recipe(recipe)
+    with torch.random.fork_rng([]):
+        rebuilt = FewShotModel.from_recipe(recipe)
+    load_weights(rebuilt, _floats_as(torch.float32, model.state_dict()), path)
+    record = RunRecord(
+        command=command,
+        recipe=recipe.model_copy(update={"train": recipe.train.model_copy(update={"steps": steps})}),
+        overrides={},
+        seed=0,
+        classes={"train": [] if train_classes is None else [str(name) for name in train_classes]},
+        fingerprints={},
+        versions=library_versions(),
+        hardware="unknown",
+        precision="float32",
+        threads=1,
+        pixel_rule=NEW_RULE,
+        made_by=made_by,
+        pretrained=model.encoder.backbone.pretrained,
+        plugins=plugin_digests(recipe),
+        unknown_classes=train_classes is None,
+    )
+    card = ModelCard(run=record, step=steps, steps_done=steps, seconds=0, validation_accuracy=None)
+    write_model(path, card, rebuilt.state_dict(), {})
+
+
+def save_half_precision(source: str | Path, out: str | Path) -> None:
+    """Copy a model into one file of half the size, to be shared or to start a later run from.
+
+    Args:
+        source: A run folder, a model file or a shipped model's name.
+        out: The file to write, such as ``"mlcn.safetensors"``.
+
+    Example:
+        ```python
+        fewsight.save_half_precision("runs/mlcn", "mlcn.safetensors")
+        ```
+    """
+    card, tensors = MODEL_FORMAT.read(model_file(source))
+    halves = _floats_as(torch.float16, tensors)
+    if too_large := [name for name, value in halves.items() if not value.isfinite().all()]:
+        raise FewsightError(f"{source}: the values of {some(too_large, 3)} are too large for half precision.")
+    MODEL_FORMAT.write(Path(out), card, halves)
+
+
+def load_weights(module: nn.Module, weights: Weights, path: Path) -> None:
+    # The first release's checksum does not cover types, and torch would convert any type in silence.
+    expected = module.state_dict()
+    if changed := [name for name in expected if name in weights and not _is_stored_type(weights[name], expected[name])]:
+        raise FewsightError(f"{path}: the file is damaged: the type of {some(changed, 3)} has been changed.")
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[-1].strip()
+        raise FewsightError(f"{path}: the weights do not fit the network that it describes: {cause}") from None
+
+
+def under(prefix: str, weights: Weights) -> Weights:
+    """The weights whose names start with ``prefix``, without it."""
+    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+
+
+def fits(module: nn.Module, weights: Weights) -> bool:
+    """Whether ``weights`` have exactly the names and shapes of the module's own."""
+    return _shapes(module.state_dict()) == _shapes(weights)
+
+
+def _model_weights(tensors: Weights) -> Weights:
+    return {name: value for name, value in tensors.items() if not name.startswith((_TRAINING_ONLY, _BACKBONE_FILE))}
+
+
+def _shapes(weights: Weights) -> dict[str, torch.Size]:
+    return {name: value.shape for name, value in weights.items()}
+
+
+def _is_stored_type(found: Tensor, expected: Tensor) -> bool:
+    halved = expected.is_floating_point() and found.dtype == torch.float16
+    return halved or found.dtype == expected.dtype
+
+
+def _floats_as(dtype: torch.dtype, weights: Weights) -> Weights:
+    return {name: value.to(dtype) if value.is_floating_point() else value for name, value in weights.items()}
+
+
+def library_versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("numpy", "numba", "pillow")}
+    # torch's own string also names the build, such as +cu130.
+    return {"fewsight": __version__, "python": platform.python_version(), "torch": str(torch.__version__)} | libraries
+
+
+def plugin_digests(recipe: Recipe) -> dict[str, str]:
+    """The plugins that define the recipe's backbone and head, which must have been looked up already."""
+    return BACKBONES.plugins_of(recipe.backbone.name) | HEADS.plugins_of(recipe.head.name)
+
+
+def warn_of_changed_plugins(name: object, record: RunRecord) -> None:
+    """Warn if a plugin's code differs from that in training. Moving or renaming its file is no change."""
+    loaded = plugin_digests(record.recipe).values()
+    if changed := [plugin for plugin, digest in record.plugins.items() if digest not in loaded]:
+        log.warning(f"{name}: the code of {some(changed)} has changed since it was trained, so results may differ.")
+
+
 def untrained_part(card: ModelCard | None, model: FewShotModel | None) -> Untrained | None:
-    """What was never trained of the weights that ``card`` describes, as ``model`` uses them, if anything."""
+    """The part of the weights that was never trained, if any. Without a ``model``, only the backbone counts."""
     if card is None:
         return None
     if not card.backbone_trained:
@@ -162,7 +226,7 @@ def untrained_part(card: ModelCard | None, model: FewShotModel | None) -> Untrai
 
 
 def warn_of_borrowed_head(name: str, method: str, head: Head) -> None:
-    """For a ``head`` that needs no training, on features that were trained without it."""
+    """Warn of what a ``head`` lacks on a backbone that was trained without it."""
     if head.traits.trained_into_the_backbone:
         log.warning(f"{name} was not trained as '{method}' is, so this is only that method's last layer.")
     if head.traits.observes_base != "never":
@@ -170,7 +234,7 @@ def warn_of_borrowed_head(name: str, method: str, head: Head) -> None:
 
 
 def warn_if_untrained(name: str, card: ModelCard | None, model: FewShotModel | None) -> Untrained | None:
-    """Without a ``model``, only the backbone is used."""
+    """Warn of the ``untrained_part``, and return it."""
     part = untrained_part(card, model)
     if part == "model":
         log.warning(f"{name} was never trained: its weights are random, so this is no result of its method.")

@@ -20,11 +20,11 @@ from fewsight.data.folders import ClassFiles
 from fewsight.data.labelled import LabelledData
 from fewsight.data.pixel_rule import PixelRule
 from fewsight.evaluation.evaluated_model import classes_among
-from fewsight.models.backbones.adapted import Adapted
 from fewsight.models.backbones.base import Blocks
 from fewsight.models.card import Origin
 from fewsight.models.encoder import Encoder
 from fewsight.models.network import FewShotModel
+from fewsight.models.pretrained import Adapted
 from fewsight.training.validation import validation_ways
 
 _PROBE_IMAGES, _LARGEST_PROBE = 2, 96

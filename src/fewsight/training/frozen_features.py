@@ -18,9 +18,9 @@ from fewsight.core.progress import log, track
 from fewsight.core.recipe import Recipe, stage_augment, usable_stages
 from fewsight.core.version import __version__
 from fewsight.data.decoded import ImageSet
-from fewsight.models.backbones.adapted import Adapted
 from fewsight.models.encoder import Encoder
 from fewsight.models.network import FewShotModel
+from fewsight.models.pretrained import Adapted
 
 _IMAGES_AT_ONCE = 256
 

@@ -8,10 +8,9 @@ from fewsight.core.errors import FewsightError, some
 from fewsight.core.progress import log
 from fewsight.core.recipe import Recipe
 from fewsight.core.settings import differences
-from fewsight.models.backbones.adapted import Adapted
 from fewsight.models.card import ModelCard, Origin
 from fewsight.models.network import FewShotModel, complete_recipe
-from fewsight.models.pretrained import adapted_settings, is_pretrained
+from fewsight.models.pretrained import Adapted, adapted_settings, is_pretrained
 from fewsight.models.weights import Weights, fits, load_weights, model_file, read_weights, under
 from fewsight.training.objective import Objective
 from fewsight.training.run_folder import RunFolder

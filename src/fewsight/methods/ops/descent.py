@@ -22,7 +22,7 @@ def mini_batches(real: Tensor, size: int, passes: int) -> Iterator[tuple[Tensor,
 
 
 def take_rows(values: Tensor, batch: Tensor) -> Tensor:
-    """[E, n, ...] at positions [E, b] -> [E, b, ...]."""
+    """The rows of [E, n, ...] at positions [E, b] -> [E, b, ...]."""
     return values[torch.arange(len(values), device=values.device)[:, None], batch]
 
 
@@ -49,7 +49,7 @@ def damped_descent(
 
 
 def adam(start: Tensor, loss: Callable[[Tensor], Tensor], steps: int, rate: float) -> Tensor:
-    """With torch's default betas. ``torch.optim`` itself takes seconds to import."""
+    """Adam with torch's default betas. It is written out because ``torch.optim`` takes seconds to import."""
     weight = start.detach().clone().requires_grad_()
     mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
     for step in range(1, steps + 1):

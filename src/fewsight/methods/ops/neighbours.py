@@ -1,4 +1,4 @@
-"""Each class's nearest local descriptors, without the similarity matrix."""
+"""Nearest-neighbour search among each class's local descriptors, without storing the whole similarity matrix."""
 
 from collections.abc import Callable
 
@@ -66,7 +66,7 @@ def _search_in_chunks(query: Tensor, support: Tensor, k: int, mask: Tensor) -> t
 
 
 def with_gradient(search: Search, query: Tensor, support: Tensor, k: int, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The result of a search that has no gradient of its own."""
+    """Run a search that has no gradient of its own, and make its similarities differentiable."""
     support = support.masked_fill(~mask[..., None], 0)
     with torch.no_grad():
         similarity, index = search(query, support, k, mask)

@@ -1,4 +1,4 @@
-"""QPN's layers from a feature map to regions at several scales."""
+"""The regions of a feature map, and QPN's layers that make regions at several scales."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ _PAPER_LEVELS = (10, 7, 5, 3, 2, 1)
 
 
 class Region(NamedTuple):
-    """Where a descriptor comes from: left, top, right and bottom as shares of the map, and its scale in words."""
+    """Where a descriptor comes from: left, top, right and bottom as fractions of the map, and its scale in words."""
 
     box: tuple[float, float, float, float]
     scale: str

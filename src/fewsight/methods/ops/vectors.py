@@ -1,13 +1,10 @@
-"""Small operations on batches of vectors.
-
-Principal axes, whichever of rows and columns there are fewer of.
-"""
+"""Small operations on batches of vectors."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_SHORTEST = 1e-12
+_MIN_LENGTH = 1e-12
 
 
 def unit(vectors: Tensor) -> Tensor:
@@ -16,8 +13,8 @@ def unit(vectors: Tensor) -> Tensor:
 
 
 def inverse_length(vectors: Tensor) -> Tensor:
-    """[..., C] -> [...], finite for a zero vector."""
-    return 1 / torch.linalg.vector_norm(vectors, dim=-1).clamp_min(_SHORTEST)
+    """1 / length: [..., C] -> [...]. It is finite for a zero vector."""
+    return 1 / torch.linalg.vector_norm(vectors, dim=-1).clamp_min(_MIN_LENGTH)
 
 
 def cosine(a: Tensor, b: Tensor) -> Tensor:
@@ -26,7 +23,7 @@ def cosine(a: Tensor, b: Tensor) -> Tensor:
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    """[..., A, C] and [..., B, C] -> [..., A, B]."""
+    """Squared Euclidean distances: [..., A, C] and [..., B, C] -> [..., A, B]."""
     lengths = [torch.linalg.vector_norm(side, dim=-1).square() for side in (a, b)]
     return lengths[0][..., :, None] + lengths[1][..., None, :] - 2 * (b @ a.mT).mT
 
@@ -86,7 +83,7 @@ def principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
 
     Axes along which the rows do not vary are left out.
     """
-    few = len(rows) < rows.shape[1]
+    few = len(rows) < rows.shape[1]  # then the Gram matrix is smaller than the covariance
     squares, vectors = torch.linalg.eigh((rows @ rows.T if few else rows.T @ rows).double())
     kept = squares > max(1e-5 * squares[-1].item(), 1e-12)
     squares, vectors = squares[kept].flip(0).float(), vectors[:, kept].flip(1).float()

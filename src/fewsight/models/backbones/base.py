@@ -1,12 +1,8 @@
-"""What every backbone offers.
+"""The base classes and the registry of backbones, and DropBlock."""
 
-The layers that the built-in backbones share. Each is an ordinary module that calls its children.
-"""
-
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import wrap_torch_function
@@ -15,14 +11,15 @@ from fewsight.core.features import Features, FeatureShape
 from fewsight.core.registry import Registry
 from fewsight.core.settings import Settings
 
-Width = Annotated[int, Field(ge=1, le=4096)]
-
 MIXUP_PLACES = 4  # the input, and after each of the first three blocks
 _VECTOR_FLOATS = 16  # with AVX-512
 
 
 class Backbone(nn.Module):
-    """The first line of a subclass's docstring is its entry in ``fewsight list backbones``."""
+    """A network from pixels to features.
+
+    The first line of a subclass's docstring is its entry in ``fewsight list backbones``.
+    """
 
     Settings: ClassVar[type[Settings]] = Settings
     pretrained: bool = False
@@ -43,7 +40,7 @@ class Backbone(nn.Module):
         """Load the weights that training starts from. Reopening a trained model does not call this."""
 
     def takes_channels_last(self, image_size: int) -> bool:
-        """Whether it works with channels as the innermost axis in memory, where convolutions are quicker.
+        """Whether it works in the channels-last memory format, in which convolutions are quicker.
 
         In that layout, the backward pass of a narrow, strided 1 × 1 convolution corrupts memory on a CPU (torch 2.14).
         """
@@ -71,25 +68,6 @@ class Blocks(Backbone):
 
 
 BACKBONES: Registry[type[Backbone]] = Registry("backbone")
-
-
-def residual_conv(in_channels: int, out_channels: int, kernel_size: int, stride: int = 1) -> nn.Conv2d:
-    """A padded convolution without a bias, initialised as in residual networks."""
-    conv = nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding=kernel_size // 2, bias=False)
-    nn.init.kaiming_normal_(conv.weight, mode="fan_out")
-    return conv
-
-
-def rectifier(leak: float) -> nn.Module:
-    return nn.LeakyReLU(leak) if leak else nn.ReLU()
-
-
-def conv_norm(
-    in_channels: int, out_channels: int, kernel_size: int, stride: int = 1, activation: nn.Module | None = None
-) -> nn.Sequential:
-    """A convolution, BatchNorm, and the activation if there is one."""
-    layers = nn.Sequential(residual_conv(in_channels, out_channels, kernel_size, stride), nn.BatchNorm2d(out_channels))
-    return layers if activation is None else layers.append(activation)
 
 
 class DropBlock(nn.Module):

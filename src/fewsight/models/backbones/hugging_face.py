@@ -1,7 +1,4 @@
-"""Vision models in the transformers format.
-
-The text half of SigLIP and CLIP.
-"""
+"""Models in the transformers format: vision models, and the text encoders of SigLIP and CLIP."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,10 +17,11 @@ from fewsight.models.backbones.pretrained import EARLIER_DEPTH, Pretrained, toke
 IMAGE_TOWER, TEXT_TOWER = "vision_model", "text_model"
 # Through these keys a config can name code to fetch and run, or other files to load.
 _UNSAFE_WORDS = ("auto_map", "implementation", "kernel_config", "quantization", "transformers_weights")
+_TEXT_BATCH = 16
 
 
 class HuggingFaceBackbone(Pretrained):
-    """A vision model, or the image half of a model such as CLIP. The pooled vector is the model's own."""
+    """A vision model, or the image encoder of a model such as CLIP. The pooled vector is the model's own."""
 
     network: Any
     own_pooling = True
@@ -36,7 +34,7 @@ class HuggingFaceBackbone(Pretrained):
             raise ValueError("it does not take images")
 
     def __getstate__(self) -> dict[str, Any]:
-        """The library's hooks cannot be pickled, so the network travels as its config and its weights."""
+        """transformers' hooks cannot be pickled, so the network travels as its config and its weights."""
         return vars(self) | {"_modules": {}, "network": (self.network.config, self.network.state_dict())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -86,7 +84,7 @@ class HuggingFaceBackbone(Pretrained):
         return {"pixel_values": pixels}
 
     def _from_layers(self, output: Any, norms: tuple[str, ...]) -> Features:
-        """The grids, and as the pooled vector the class token or else the mean. ``norms`` name the final norm."""
+        """Features whose pooled vector is the class token, or else the mean. ``norms`` name the final norm."""
         last, layers = output.last_hidden_state, output.hidden_states
         earlier = layers[int(EARLIER_DEPTH * (len(layers) - 1))]
         if last.dim() == 4:
@@ -101,7 +99,7 @@ class HuggingFaceBackbone(Pretrained):
 
 
 class UnpooledBackbone(HuggingFaceBackbone):
-    """Embedding 1, which classifiers of the first file format were fitted with: it ignores the model's pooling."""
+    """Embedding version 1, which ignores the model's pooling. Classifier files of format 1 use it."""
 
     own_pooling = False
 
@@ -110,7 +108,7 @@ class UnpooledBackbone(HuggingFaceBackbone):
 
 
 def load_network(folder: Path, config: dict[str, Any], without: str) -> Any:
-    """The library's model in float32. If it has two towers, the one named by ``without`` is neither built nor read."""
+    """The transformers model in float32. If it has two towers, the one named by ``without`` is neither built nor read."""
     from transformers import AutoConfig
 
     with quiet_library():
@@ -137,13 +135,13 @@ def _network_class(settings: Any, without: str) -> Any:
         whole.__init__(self, *args, **kwargs)
         delattr(self, without)
 
-    # The library finds a model's weight names and attention code through its class's name and module.
+    # transformers finds a model's weight names and attention code through its class's name and module.
     return type(whole.__name__, (whole,), {"__init__": build, "__module__": whole.__module__})
 
 
 @contextmanager
 def quiet_library() -> Iterator[None]:
-    """Its loading report would list the classification layer and the other tower, which are left out on purpose."""
+    """Silence transformers, whose loading report would list the layers that are left out on purpose."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -165,9 +163,6 @@ def _without_code(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-_TEXTS_AT_ONCE = 16
-
-
 @torch.no_grad()
 def embed_texts(folder: Path, config: dict[str, Any], texts: Sequence[str]) -> Tensor:
     """Unit vectors [T, C], in the space of the model's pooled image vector. The tower is loaded for this call alone."""
@@ -180,8 +175,8 @@ def embed_texts(folder: Path, config: dict[str, Any], texts: Sequence[str]) -> T
     siglip = config["model_type"].startswith("siglip")
     vectors = []
     with track("Reading the class names", len(texts)) as advance, accelerated(network):
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            batch = [text.lower() for text in texts[start : start + _TEXTS_AT_ONCE]]
+        for start in range(0, len(texts), _TEXT_BATCH):
+            batch = [text.lower() for text in texts[start : start + _TEXT_BATCH]]
             tokens = tokenizer(
                 batch,
                 padding="max_length" if siglip else "longest",

@@ -1,4 +1,4 @@
-"""Any ``nn.Module`` as a backbone. What a built-in backbone declares is found out here by running the module."""
+"""Any ``nn.Module`` as a backbone. Its output shape and mixup layers are found by running it."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -43,6 +43,9 @@ def register_backbone(name: str) -> Callable[[Definition], Definition]:
         class Patches(torch.nn.Sequential):
             def __init__(self, width=64):
                 super().__init__(torch.nn.Conv2d(3, width, 4, stride=4), torch.nn.ReLU())
+
+
+        fewsight.check_backbone("patches", {"backbone.width": 16})
         ```
     """
     if not isinstance(name, str):
@@ -69,7 +72,7 @@ def registered_name(network: nn.Module) -> str | None:
 
 
 class OwnBackbone(Backbone):
-    """Holds a user's ``network`` itself, not a copy. Vectors count as maps of one position."""
+    """A wrapper around a user's ``network``, which is not copied. Vectors count as maps of one position."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__(Settings())
@@ -108,7 +111,7 @@ class OwnBackbone(Backbone):
         return self._shapes[image_size]
 
     def takes_channels_last(self, image_size: int) -> bool:
-        """Not if it flattens its maps with ``view``, as many networks do."""
+        """False if it flattens its maps with ``view``, as many networks do."""
         self.output_shape(image_size)
         with suppress(RuntimeError):
             self._probe(self._noise(image_size).contiguous(memory_format=torch.channels_last))
@@ -120,13 +123,13 @@ class OwnBackbone(Backbone):
         if image_size not in self._mixup_names:
             pixels, names = self._noise(image_size), {module: name for name, module in self.named_modules()}
             mirrored = self._probe(pixels).flip(0)
-            inner = [part for part in _main_parts(self.network)[1:] if self._carries_all(part, pixels, mirrored)]
+            inner = [part for part in _main_parts(self.network)[1:] if self._has_no_bypass(part, pixels, mirrored)]
             spaced = [inner[len(inner) * place // MIXUP_PLACES] for place in range(1, MIXUP_PLACES) if inner]
             self._mixup_names[image_size] = [names[part] for part in (self, *spaced)]
         return [self.get_submodule(name) for name in self._mixup_names[image_size]]
 
-    def _carries_all(self, part: nn.Module, pixels: Tensor, mirrored: Tensor) -> bool:
-        """If all that is known of an image passes through ``part``, swapping the images there swaps the results."""
+    def _has_no_bypass(self, part: nn.Module, pixels: Tensor, mirrored: Tensor) -> bool:
+        """Whether no skip connection bypasses ``part``. If none does, swapping its inputs swaps the results."""
         swap = part.register_forward_pre_hook(lambda _, inputs: (inputs[0].flip(0), *inputs[1:]))
         with swap, suppress(RuntimeError, AttributeError, IndexError):  # its first input may be no batch at all
             result = self._probe(pixels)
@@ -155,7 +158,7 @@ class OwnBackbone(Backbone):
 
 
 class _Registered(Backbone):
-    """Stands in the registry for a user's ``definition``. It builds an ``OwnBackbone``, which can be pickled."""
+    """The registry's entry for a user's ``definition``. It builds an ``OwnBackbone``, which can be pickled."""
 
     name: ClassVar[str]
     definition: ClassVar[Callable[..., nn.Module]]
@@ -183,7 +186,7 @@ def _as_class(definition: Callable[..., Any]) -> type:
 
 
 def _settings_of_arguments(definition: Callable[..., Any]) -> type[Settings]:
-    """A key for each argument that a recipe can hold. One whose default is a class, for instance, keeps that."""
+    """Settings with a key for each argument that a recipe can hold. Others, such as classes, keep their defaults."""
     fields: dict[str, Any] = {}
     for key, argument in inspect.signature(definition).parameters.items():
         if key == "name" or key.startswith("_") or argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
@@ -202,7 +205,7 @@ def _is_plain_value(value: object) -> bool:
 
 
 def _main_parts(network: nn.Module) -> list[nn.Module]:
-    """Its children with weight matrices, in order. While they are too few, the largest gives way to its own."""
+    """The children that have weight matrices, in order. While they are too few, the largest is split into its own."""
 
     def children(module: nn.Module) -> list[nn.Module]:
         listed = (children(child) if isinstance(child, nn.ModuleList) else [child] for child in module.children())

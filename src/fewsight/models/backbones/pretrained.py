@@ -1,7 +1,4 @@
-"""What the backbones from other libraries share.
-
-Models in the timm format.
-"""
+"""The base class of pretrained backbones from other libraries, and the backbone for timm's models."""
 
 from math import isqrt
 from pathlib import Path
@@ -16,7 +13,7 @@ from fewsight.core.features import Features, FeatureShape
 from fewsight.core.recipe import Preprocessing
 from fewsight.models.backbones.base import Backbone
 
-EARLIER_DEPTH = 0.75
+EARLIER_DEPTH = 0.75  # the fraction of the layers after which ``Features.earlier`` is taken
 
 
 class Pretrained(Backbone):
@@ -58,6 +55,8 @@ def tokens_to_grid(tokens: Tensor) -> Tensor:
 
 
 class TimmBackbone(Pretrained):
+    """A model in the timm format."""
+
     network: Any
 
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
-"""The pixels that a model in the transformers format expects.
+"""The preprocessing that a model in the transformers format expects.
 
-The library has a processor class for each family, and each class has options of its own. So that none is misread,
-the processor is run on test cards, and its geometry and colours are measured from what comes out.
+transformers has an image processor class for each model family, each with options of its own. So that none is misread,
+the processor is run on test images, and its resizing, crop and normalisation are measured from the output.
 """
 
 from pathlib import Path
@@ -12,7 +12,7 @@ from PIL import Image
 
 from fewsight.core.recipe import Preprocessing
 
-_CARD_SIDE = 1024
+_TEST_SIDE = 1024
 _RAMP_TOP = 173  # not 255, whose steps at 256 px would all round to one level, and so misstate the crop
 _TOLERANCE = 2  # in grey levels
 _STEPS = {"do_normalize": True, "do_rescale": True, "do_resize": True, "rescale_factor": 1 / 255}
@@ -26,11 +26,11 @@ RECOMMENDED_PROCESSORS = {
     | {"size": {"height": 224, "width": 224}, "processor_class": "SiglipProcessor"}
     | {"image_mean": [0.5] * 3, "image_std": [0.5] * 3},
 }
-"""Reading these gives what measuring them does, and spares the seconds that importing the library takes."""
+"""These processors are read from their keys, with the same result. That saves importing transformers."""
 
 
 class ModelInput(NamedTuple):
-    """``bgr`` says that the network wants blue first. The mean and deviation are in RGB order even so."""
+    """A model's preprocessing. With ``bgr`` it takes blue first; the mean and deviation stay in RGB order."""
 
     preprocessing: Preprocessing
     bgr: bool = False
@@ -42,7 +42,10 @@ def needs_measuring(settings: dict[str, Any], model_type: str) -> bool:
 
 
 def measure_processor(folder: Path) -> ModelInput:
-    """Raises ``ValueError`` for a processor that does more than resize, crop the centre and scale each channel."""
+    """Measure the preprocessing by running the image processor in ``folder``.
+
+    Raises ``ValueError`` for a processor that does more than resize, crop the centre and scale each channel.
+    """
     from transformers import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
@@ -54,17 +57,17 @@ def measure_processor(folder: Path) -> ModelInput:
     bgr = bool((red - black)[0, 0].argmax() == 2)
     order = [2, 1, 0] if bgr else [0, 1, 2]
 
-    def levels(card: Image.Image) -> np.ndarray:
-        return ((_process(processor, card) - offset) / scale)[..., order]
+    def levels(image: Image.Image) -> np.ndarray:
+        return ((_process(processor, image) - offset) / scale)[..., order]
 
-    square, wide = levels(_ramps(_CARD_SIDE, _CARD_SIDE)), levels(_ramps(2 * _CARD_SIDE, _CARD_SIDE))
-    decoded_size = round(size / _share_kept(square[size // 2, :, 0]))
+    square, wide = levels(_ramps(_TEST_SIDE, _TEST_SIDE)), levels(_ramps(2 * _TEST_SIDE, _TEST_SIDE))
+    decoded_size = round(size / _fraction_kept(square[size // 2, :, 0]))
     ramp = _RAMP_TOP * (0.5 + (np.arange(size) + 0.5 - size / 2) / decoded_size)
     expected = np.stack(np.broadcast_arrays(ramp, ramp[:, None], 128), axis=-1)
     # An odd margin puts the crop half a pixel off the centre.
     if decoded_size < size or not np.allclose(square, expected, rtol=0, atol=_TOLERANCE + _RAMP_TOP / decoded_size):
         raise ValueError(f"its {type(processor).__name__} does more than resize, crop and normalise the image")
-    stretches = _share_kept(wide[len(wide) // 2, :, 0]) > 0.75 * size / decoded_size
+    stretches = _fraction_kept(wide[len(wide) // 2, :, 0]) > 0.75 * size / decoded_size
     bilinear = getattr(processor, "resample", None) in (Image.Resampling.NEAREST, Image.Resampling.BILINEAR)
     preprocessing = Preprocessing(
         image_size=size,
@@ -78,7 +81,7 @@ def measure_processor(folder: Path) -> ModelInput:
 
 
 def read_processor(settings: dict[str, Any], model_type: str) -> ModelInput:
-    """From the common keys alone, for a file that names no processor. What it leaves out is as for ImageNet."""
+    """Read the preprocessing from the keys that processors share. Missing keys get ImageNet's values."""
 
     def side(size: int | dict[str, int]) -> int:
         return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
@@ -101,9 +104,9 @@ def read_processor(settings: dict[str, Any], model_type: str) -> ModelInput:
     return ModelInput(preprocessing)
 
 
-def _process(processor: Any, card: Image.Image) -> np.ndarray:
+def _process(processor: Any, image: Image.Image) -> np.ndarray:
     """What the network would get, as [H, W, 3]."""
-    output = processor(images=card, return_tensors="pt")
+    output = processor(images=image, return_tensors="pt")
     if "pixel_values" not in output:
         raise ValueError(f"its {type(processor).__name__} does not give pixels")
     pixels = output["pixel_values"][0].double().numpy()
@@ -117,11 +120,11 @@ def _process(processor: Any, card: Image.Image) -> np.ndarray:
 
 
 def _ramps(width: int, height: int) -> Image.Image:
-    """Red rises from left to right and green from top to bottom, so a pixel's colour says where it came from."""
+    """A test image in which red rises to the right and green downwards, so a pixel's colour gives its position."""
     across, down = (_RAMP_TOP * (np.arange(side) + 0.5) / side for side in (width, height))
     return Image.fromarray(np.stack(np.broadcast_arrays(across, down[:, None], 128), axis=-1).round().astype(np.uint8))
 
 
-def _share_kept(ramp: np.ndarray) -> float:
-    """How much of a card's side a line of the output covers."""
+def _fraction_kept(ramp: np.ndarray) -> float:
+    """The fraction of the test image's side that a line of the output covers."""
     return np.polyfit(np.arange(len(ramp)), ramp, 1)[0] * len(ramp) / _RAMP_TOP

@@ -1,9 +1,7 @@
-"""The vision transformer of DINOv2 and SigLIP, in torch alone.
+"""The vision transformer of DINOv2 and SigLIP in plain torch, and the reader of its weights.
 
-Importing the transformers library takes several times as long as importing torch, so the recommended backbones do
-without it. ``vit_files.py`` reads their weights.
-
-Reading DINOv2 and SigLIP from files in the transformers format.
+transformers has both models, but importing it takes several times as long as importing torch. This copy saves about two
+thirds of a cold start with the default backbones. tests/models/test_vit.py checks that the two agree.
 """
 
 from collections.abc import Callable
@@ -20,10 +18,24 @@ from torch.nn import functional as F
 from fewsight.core.features import Features, FeatureShape
 from fewsight.models.backbones.pretrained import EARLIER_DEPTH, Pretrained, tokens_to_grid
 
+Read = Callable[[str], Tensor]
+Weights = dict[str, Tensor]
+
+# transformers' defaults for the keys that a config leaves out.
+_COMMON = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "image_size": 224}
+_DINOV2 = _COMMON | {"patch_size": 14, "mlp_ratio": 4, "hidden_act": "gelu", "layer_norm_eps": 1e-6}
+_SIGLIP = _COMMON | {
+    "patch_size": 16,
+    "intermediate_size": 3072,
+    "hidden_act": "gelu_pytorch_tanh",
+    "layer_norm_eps": 1e-6,
+}
+_GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}
+
 
 @dataclass(frozen=True)
 class Architecture:
-    """``side`` counts the patches along one edge of the images that the positions were learnt for."""
+    """A ViT's sizes. ``side`` counts the patches along one edge of the grid of position embeddings."""
 
     width: int
     depth: int
@@ -38,7 +50,7 @@ class Architecture:
 
 
 class VisionTransformer(Pretrained):
-    """It gives what ``HuggingFaceBackbone`` gives for the same files."""
+    """DINOv2 or SigLIP, with the features that ``HuggingFaceBackbone`` gives for the same files."""
 
     def __init__(self, network: "Network", text_scale: float | None) -> None:
         super().__init__(network)
@@ -85,7 +97,7 @@ class Network(nn.Module):
         return Features(pooled, tokens_to_grid(tokens), tokens_to_grid(self.norm(earlier)))
 
     def _positions(self, side: int) -> Tensor:
-        """[1, T, C] for a grid of this side, interpolated if they were learnt for another."""
+        """Position embeddings [1, T, C] for a grid of this side, interpolated if they were learnt for another."""
         if side == isqrt(self.positions.shape[1]):
             return self.positions
         grid = F.interpolate(tokens_to_grid(self.positions), (side, side), mode="bicubic")
@@ -155,23 +167,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
 
 
-Read = Callable[[str], Tensor]
-Weights = dict[str, Tensor]
-
-# What the library takes for a key that a config leaves out.
-_COMMON = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "image_size": 224}
-_DINOV2 = _COMMON | {"patch_size": 14, "mlp_ratio": 4, "hidden_act": "gelu", "layer_norm_eps": 1e-6}
-_SIGLIP = _COMMON | {
-    "patch_size": 16,
-    "intermediate_size": 3072,
-    "hidden_act": "gelu_pytorch_tanh",
-    "layer_norm_eps": 1e-6,
-}
-_GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}
-
-
 def open_vit(file: Path, config: dict[str, Any]) -> VisionTransformer | None:
-    """None unless this is a plain DINOv2 or SigLIP with all its weights. The library then opens it, or says why not."""
+    """Load a standard, complete DINOv2 or SigLIP. Anything else gives None, and is left to transformers."""
     if config["model_type"] not in ("dinov2", "siglip"):
         return None
     dinov2 = config["model_type"] == "dinov2"
@@ -264,7 +261,7 @@ def _siglip_weights(read_any: Read, depth: int) -> Weights:
 
 
 def _copied(read: Read, weights: Weights, layers: dict[str, list[str]]) -> Weights:
-    """Those ``weights``, and those of our ``layers`` from the layers that each joins. None keeps the file mapped."""
+    """Copies of ``weights``, plus each of our ``layers`` concatenated from theirs. No copy keeps the file mapped."""
     return {name: tensor.clone() for name, tensor in weights.items()} | {
         f"{ours}.{part}": torch.cat([read(f"{name}.{part}") for name in theirs])
         for ours, theirs in layers.items()

@@ -1,18 +1,69 @@
-"""A head on one episode of flat lists, as a user's own training loop has them."""
+"""Heads in a user's own training loop: making one, scoring an episode, its losses, and saving the model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fewsight.core.errors import FewsightError, some
-from fewsight.core.features import Features
+from fewsight.core.errors import FewsightError, UsageError, some
+from fewsight.core.features import Features, FeatureShape
+from fewsight.core.recipe import Data, Part, Preprocessing, Recipe
+from fewsight.core.settings import SettingError, check
 from fewsight.data.sampler import class_numbers
-from fewsight.methods import ClassTexts, Head, Lesson
+from fewsight.methods import HEADS, ClassTexts, Head, Lesson
 from fewsight.methods.base import full_precision, without_autocast
+from fewsight.models.backbones import BACKBONES, Backbone
+from fewsight.models.backbones.own import OwnBackbone, registered_name
+from fewsight.models.encoder import Encoder
+from fewsight.models.network import FewShotModel, build_head
+from fewsight.models.weights import (
+    fits,
+    write_outside_model,
+)
 
 Labels = Tensor | Sequence[Any]
+
+
+def make_head(
+    name: str,
+    shape: FeatureShape | tuple[int, int, int],
+    *,
+    backbone: nn.Module | None = None,
+    image_size: int | None = None,
+    **settings: Any,
+) -> Head:
+    """Make a registered head, to be trained in a loop of your own.
+
+    Args:
+        name: The method, as `fewsight list methods` names it.
+        shape: The channels, height and width of the backbone's map. For vectors, it is `FeatureShape(C, 1, 1)`.
+        backbone: Your network. Only a head that runs it itself needs it, such as MAML. It is not copied, and its
+            parameters do not become the head's.
+        image_size: The side of the images, if `backbone` is given.
+        **settings: The method's settings, as in a recipe's `[head]` table.
+
+    Returns:
+        A module in training mode, for `score_episode` and `episode_losses`.
+
+    Example:
+        ```python
+        head = fewsight.make_head("qpn", fewsight.FeatureShape(64, 8, 8), neighbours=3)
+        ```
+    """
+    try:
+        head = build_head(Part(name=name, **settings), FeatureShape(*shape))
+    except SettingError as error:
+        raise UsageError(str(error)) from None
+    if backbone is not None:
+        if image_size is None:
+            raise UsageError("make_head needs image_size beside backbone.")
+        encoder = Encoder(_as_backbone(backbone), Preprocessing(image_size=image_size))
+        _require_shape(head, encoder)
+        head.bind(encoder)
+    return head
 
 
 @without_autocast
@@ -118,18 +169,73 @@ def episode_losses(
     return head.training_losses(lesson)
 
 
+def save_model(
+    path: str | Path,
+    backbone: nn.Module,
+    head: Head,
+    *,
+    image_size: int,
+    mean: Sequence[float],
+    std: Sequence[float],
+    train_classes: Iterable[str] | None = None,
+    steps: int = 0,
+    backbone_settings: Mapping[str, Any] | None = None,
+    **preprocessing: Any,
+) -> None:
+    """Save a backbone and a head that you trained yourself, as a model that opens wherever a run folder does.
+
+    The file holds no code, so the backbone's class must be registered with `register_backbone`, here and wherever the
+    file is opened. Before anything is written, the backbone is rebuilt from its name and must give the same features.
+
+    Args:
+        path: The file to write, such as `"mine.safetensors"`.
+        backbone: The trained network.
+        head: The trained head.
+        image_size: The side of the images that the network sees.
+        mean: What your loop subtracts from each channel, for pixels from 0 to 1.
+        std: What it then divides each channel by.
+        train_classes: The names of the training classes, by which `evaluate` and `compare` notice a leak. Without
+            them, results say that the training classes are unknown.
+        steps: How many steps it was trained for.
+        backbone_settings: The arguments with which the backbone was built. Add its `name` if it was registered as a
+            function.
+        **preprocessing: Other keys of a recipe's `[data]` table, such as `crop_fraction=0.875`.
+
+    Example:
+        ```python
+        fewsight.save_model("mine.safetensors", backbone, head, image_size=32, mean=[0.5] * 3, std=[0.25] * 3)
+        fewsight.evaluate("mine.safetensors", "data/cifar_fs")
+        ```
+    """
+    trained = _as_backbone(backbone)
+    try:
+        recipe = Recipe(
+            backbone=_backbone_part(trained, backbone_settings or {}),
+            head=Part(name=_method_of(head), **head.settings.model_dump(mode="json")),
+            data=check(Data, {"image_size": image_size, "mean": mean, "std": std} | preprocessing, "data."),
+        )
+        with torch.random.fork_rng([]):
+            model = FewShotModel.from_recipe(recipe).eval()
+    except SettingError as error:
+        raise UsageError(str(error)) from None
+    _load_backbone(model.encoder.backbone, trained, image_size)
+    _require_shape(head, model.encoder)
+    model.head.load_state_dict(head.state_dict())
+    write_outside_model(Path(path), model, recipe, made_by="own loop", train_classes=train_classes, steps=steps)
+
+
 class _Episode:
     """The embedded images as a batch of one episode: ``support`` [1, N, K, *F], ``mask`` and ``queries`` [1, Q, *F]."""
 
     def __init__(self, head: Head, support: Tensor | Features, labels: Labels, queries: Tensor | Features) -> None:
         self.classes, ways = class_numbers(labels)
         _require_one_each(len(ways), len(support.grid if isinstance(support, Features) else support), "support")
-        most = head.traits.most_ways
+        max_ways = head.traits.most_ways
         if len(self.classes) < 2:
             raise FewsightError(f"An episode needs at least 2 classes, and this one has {len(self.classes)}.")
-        if most is not None and len(self.classes) > most:
+        if max_ways is not None and len(self.classes) > max_ways:
             raise FewsightError(
-                f"This head has weights for {most} classes, so it cannot tell {len(self.classes)} apart. "
+                f"This head has weights for {max_ways} classes, so it cannot tell {len(self.classes)} apart. "
                 f"Make it with ways={len(self.classes)}."
             )
         # In one call, as in training: a head's own BatchNorm layers see the shots and the queries together.
@@ -146,14 +252,14 @@ class _Episode:
 
     @property
     def support_pixels(self) -> Tensor:
-        """[1, N, K, 3, S, S], with S = 0 if only features were given."""
+        """The shots' pixels [1, N, K, 3, S, S], with S = 0 if only features were given."""
         return self.support.new_empty(*self.mask.shape, 3, 0, 0) if self._pixels is None else self._pixels[self._rows]
 
     def ways_of(self, query_labels: Labels) -> Tensor:
         labels, places = class_numbers(query_labels)
         _require_one_each(len(places), self.queries.shape[1], "query")
-        if strangers := [repr(label) for label in labels if label not in self.classes]:
-            raise FewsightError(f"No support image has the query label {some(strangers)}.")
+        if unknown := [repr(label) for label in labels if label not in self.classes]:
+            raise FewsightError(f"No support image has the query label {some(unknown)}.")
         return torch.tensor([self.classes.index(label) for label in labels])[places]
 
 
@@ -193,3 +299,49 @@ def _run_backbone(head: Head, sides: Sequence[Tensor | Features]) -> Features:
         )
     pixels = full_precision(torch.cat(images))
     return head.network.run(pixels) if head.traits.reads_features else Features.of_pixels(pixels)
+
+
+def _as_backbone(module: nn.Module) -> Backbone:
+    return module if isinstance(module, Backbone) else OwnBackbone(module)
+
+
+def _require_shape(head: Head, encoder: Encoder) -> None:
+    if encoder.shape != head.shape:
+        raise FewsightError(
+            f"The head is made for maps of shape {list(head.shape)}, but at {encoder.preprocessing.image_size} px the "
+            f"backbone gives {list(encoder.shape)}."
+        )
+
+
+def _method_of(head: Head) -> str:
+    for name, registered in HEADS.items():
+        if registered is type(head):
+            return name
+    raise FewsightError(f"The head's class, {type(head).__name__}, must be registered with register_head.")
+
+
+def _backbone_part(backbone: Backbone, settings: Mapping[str, Any]) -> Part:
+    network = backbone.network if isinstance(backbone, OwnBackbone) else backbone
+    name = registered_name(network) or next((name for name, kind in BACKBONES.items() if kind is type(network)), None)
+    table = {"name": name} | backbone.settings.model_dump(mode="json") | dict(settings)
+    if table["name"] is None:
+        raise FewsightError(
+            f"The backbone's class, {type(network).__name__}, must be registered with register_backbone. If a "
+            'registered function built it, pass backbone_settings={"name": ...}.'
+        )
+    return Part(**table)
+
+
+@torch.no_grad()
+def _load_backbone(rebuilt: Backbone, trained: Backbone, image_size: int) -> None:
+    """Copy the weights, and compare the features, since a setting such as a stride leaves no trace in weights."""
+    if fits(rebuilt, trained.state_dict()):
+        rebuilt.load_state_dict(trained.state_dict())
+        pixels = torch.randn(2, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
+        found, expected = rebuilt(pixels).grid, deepcopy(trained).cpu().float().eval()(pixels).grid
+        if found.shape == expected.shape and (found - expected).norm() <= 1e-3 * expected.norm():
+            return
+    raise FewsightError(
+        "Built again from its name, the backbone is not the one that was trained. "
+        "Pass the arguments that it was built with as backbone_settings."
+    )

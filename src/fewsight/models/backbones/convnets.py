@@ -1,8 +1,9 @@
-"""The ResNet-12 of Oreshkin et al. (2018), by default at the widths of Lee et al. (2019).
+"""The built-in backbones. Every layer is a module of its own, so that ``accel`` can find and fuse neighbours.
 
-ResNet-18 and ResNet-34 (He et al., 2016), and the ResNet-25 of Sun et al. (2019).
-
-The wide residual network of Zagoruyko and Komodakis (2016).
+- Conv-4 (Vinyals et al., 2016), with deeper, wider and unpadded variants.
+- ResNet-12 (Oreshkin et al., 2018), by default at the widths of Lee et al. (2019).
+- ResNet-18 and ResNet-34 (He et al., 2016), and ResNet-25 (Sun et al., 2019).
+- The wide residual network (Zagoruyko and Komodakis, 2016).
 """
 
 from collections import OrderedDict
@@ -10,13 +11,94 @@ from itertools import pairwise
 from math import ceil
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 from torch import Tensor, nn
 
 from fewsight.core.features import FeatureShape
 from fewsight.core.recipe import later_key
 from fewsight.core.settings import Settings
-from fewsight.models.backbones.base import BACKBONES, Blocks, DropBlock, Width, conv_norm, rectifier, residual_conv
+from fewsight.models.backbones.base import BACKBONES, Blocks, DropBlock
+
+Width = Annotated[int, Field(ge=1, le=4096)]
+Depth = Annotated[int, Field(ge=1, le=64)]
+
+
+def residual_conv(in_channels: int, out_channels: int, kernel_size: int, stride: int = 1) -> nn.Conv2d:
+    """A padded convolution without a bias, initialised as in residual networks."""
+    conv = nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding=kernel_size // 2, bias=False)
+    nn.init.kaiming_normal_(conv.weight, mode="fan_out")
+    return conv
+
+
+def rectifier(leak: float) -> nn.Module:
+    return nn.LeakyReLU(leak) if leak else nn.ReLU()
+
+
+def conv_norm(
+    in_channels: int, out_channels: int, kernel_size: int, stride: int = 1, activation: nn.Module | None = None
+) -> nn.Sequential:
+    """A convolution, BatchNorm, and the activation if there is one."""
+    layers = nn.Sequential(residual_conv(in_channels, out_channels, kernel_size, stride), nn.BatchNorm2d(out_channels))
+    return layers if activation is None else layers.append(activation)
+
+
+class Conv4Settings(Settings):
+    width: Width = 64
+    widths: tuple[Width, ...] = Field((), max_length=16)
+    pool_after: tuple[PositiveInt, ...] = (1, 2, 3, 4)
+    unpadded: tuple[PositiveInt, ...] = ()
+    leak: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout_from: PositiveInt = 1
+    final_pool: int = Field(1, ge=1, le=4096)
+    final_pool_kind: Literal["average", "max"] = later_key("average")
+
+    @field_validator("pool_after", "unpadded")
+    @classmethod
+    def _blocks_exist(cls, blocks: tuple[int, ...], others: ValidationInfo) -> tuple[int, ...]:
+        if max(blocks, default=0) > (most := max(4, len(others.data.get("widths", ())))):
+            raise ValueError(f"blocks are numbered from 1 to {most}")
+        return blocks
+
+
+@BACKBONES.register("conv4")
+class Conv4(Blocks):
+    """Four blocks of 3 × 3 convolution, BatchNorm and ReLU. Depth, widths, padding and pooling are settings."""
+
+    Settings = Conv4Settings
+
+    def __init__(self, settings: Conv4Settings) -> None:
+        super().__init__(settings)
+        self.widths = settings.widths or (settings.width,) * 4
+        self.blocks = nn.ModuleList(
+            _conv4_block(number, in_channels, out_channels, settings)
+            for number, (in_channels, out_channels) in enumerate(pairwise((3, *self.widths)), start=1)
+        )
+        if settings.final_pool > 1:
+            pool = nn.MaxPool2d if settings.final_pool_kind == "max" else nn.AvgPool2d
+            self.blocks[-1].add_module("final_pool", pool(settings.final_pool))
+
+    def output_shape(self, image_size: int) -> FeatureShape:
+        side = image_size
+        for number in range(1, len(self.widths) + 1):
+            if number in self.settings.unpadded:
+                side = max(0, side - 2)
+            if number in self.settings.pool_after:
+                side //= 2
+        side //= self.settings.final_pool
+        return FeatureShape(self.widths[-1], side, side)
+
+
+def _conv4_block(number: int, in_channels: int, out_channels: int, settings: Conv4Settings) -> nn.Sequential:
+    padding, block = 0 if number in settings.unpadded else 1, nn.Sequential()
+    block.add_module("conv", nn.Conv2d(in_channels, out_channels, 3, padding=padding, bias=False))
+    block.add_module("norm", nn.BatchNorm2d(out_channels))
+    if number in settings.pool_after:  # pooling first gives the same values, and the activation a quarter of the work
+        block.add_module("pool", nn.MaxPool2d(2))
+    block.add_module("activation", rectifier(settings.leak))
+    if settings.dropout and number >= settings.dropout_from:
+        block.add_module("dropout", DropBlock(settings.dropout))
+    return block
 
 
 class ResNet12Settings(Settings):
@@ -59,9 +141,6 @@ class _ResNet12Block(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         maps = self.third(self.second(self.first(maps))) + self.shortcut(maps)
         return self.dropout(self.activation(self.pool(maps)))
-
-
-Depth = Annotated[int, Field(ge=1, le=64)]
 
 
 class ResNetSettings(Settings):
