@@ -45,7 +45,7 @@ def machine() -> str:
     code = """
 import torch
 from fewsight.core.errors import counted
-from fewsight.runtime.device import Runtime
+from fewsight.core.device import Runtime
 here, threads = Runtime.choose("cpu"), counted(torch.get_num_threads(), "thread")
 vectors, kind = torch.backends.cpu.get_cpu_capability(), "with" if here.precision == "bfloat16" else "without"
 print(f"{here.describe()} ({vectors}, {kind} bfloat16), {threads}, torch {torch.__version__}")

@@ -63,9 +63,15 @@ class Attending(nn.Module):
     ],
 )
 def test_a_method_trains_and_evaluates(method, definition, data, tmp_path):
-    run = train(definition, data, tmp_path, method)
-    result = fewsight.evaluate(run.folder, data, episodes=2, queries=2)
-    assert run.steps == 3 and 0 <= result.accuracy <= 100 and not result.pretrained
+    start, run = (train(definition, data, tmp_path / str(steps), method, {"train.steps": steps}) for steps in (0, 3))
+    before, after = (dict(fewsight.load_model(each.folder).encoder.named_parameters()) for each in (start, run))
+    learned = {name for name in before if not torch.equal(before[name], after[name])}
+    convolutions = {name for name, weight in before.items() if weight.dim() == 4 and weight.requires_grad}
+    assert convolutions and convolutions <= learned
+    converged = {"head.passes": 100} if method == "s2m2" else {}
+    result = fewsight.evaluate(run.folder, data, episodes=4, queries=2, overrides=converged)
+    assert run.steps == 3 and not result.pretrained
+    assert result.accuracy > 40  # twice chance, and three standard errors above it for these 40 queries
 
 
 def test_a_frozen_block_stays_as_it_was_and_the_rest_learns(data, tmp_path):

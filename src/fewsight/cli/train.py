@@ -87,8 +87,13 @@ def train(
 
 def import_weights(
     checkpoint: Annotated[Path, Argument(help="A file that torch.save wrote, with a ResNet-12 or Conv-4 in it.")],
-    library: Annotated[str, Option(help="The code that trained it: rfs, feat, libfewshot or easyfsl.")],
+    library: Annotated[
+        str, Option(help="The code that trained it: rfs, feat, libfewshot, easyfsl, dn4 or relationnet.")
+    ],
     out: Annotated[Path, Option(metavar="FILE.safetensors", help="The new model file.")],
+    head_weights: Annotated[
+        Path | None, Option(metavar="CHECKPOINT", help="For relationnet: the file with the relation network.")
+    ] = None,
     prefix: Annotated[str | None, Option(help="What the backbone's keys start with, if there are several.")] = None,
     assignments: Assignments = None,
     as_json: Json = False,
@@ -97,14 +102,15 @@ def import_weights(
     from fewsight.core.recipe_files import parse_overrides
     from fewsight.models.importing import import_weights
 
+    overrides = parse_overrides(assignments or [])
     imported = import_weights(
-        checkpoint, out, library=library, prefix=prefix, overrides=parse_overrides(assignments or [])
+        checkpoint, out, library=library, head_weights=head_weights, prefix=prefix, overrides=overrides
     )
     if as_json:
         print(json.dumps(asdict(imported) | {"file": str(imported.file)}))
     else:
-        network, size = imported.backbone["name"], imported.data["image_size"]
-        print(f"{imported.file}: {network} for images of {size} px. Its training classes are unknown.")
+        network, head, size = imported.backbone["name"], imported.head["name"], imported.data["image_size"]
+        print(f"{imported.file}: {network} with the {head} head, for {size} px. Its training classes are unknown.")
 
 
 def check(

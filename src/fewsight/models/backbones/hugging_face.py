@@ -84,7 +84,7 @@ class HuggingFaceBackbone(Pretrained):
         return {"pixel_values": pixels}
 
     def _from_layers(self, output: Any, norms: tuple[str, ...]) -> Features:
-        """Features whose pooled vector is the class token, or else the mean. ``norms`` name the final norm."""
+        """Features that pool by the class token, or else by the mean. ``norms`` name the final norm."""
         last, layers = output.last_hidden_state, output.hidden_states
         earlier = layers[int(EARLIER_DEPTH * (len(layers) - 1))]
         if last.dim() == 4:
@@ -108,7 +108,7 @@ class UnpooledBackbone(HuggingFaceBackbone):
 
 
 def load_network(folder: Path, config: dict[str, Any], without: str) -> Any:
-    """The transformers model in float32. If it has two towers, the one named by ``without`` is neither built nor read."""
+    """The transformers model in float32. Of two towers, the one named by ``without`` is neither built nor read."""
     from transformers import AutoConfig
 
     with quiet_library():
