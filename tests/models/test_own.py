@@ -69,7 +69,7 @@ def test_a_method_trains_and_evaluates(method, definition, data, tmp_path):
     convolutions = {name for name, weight in before.items() if weight.dim() == 4 and weight.requires_grad}
     assert convolutions and convolutions <= learned
     converged = {"head.passes": 100} if method == "s2m2" else {}
-    result = fewsight.evaluate(run.folder, data, episodes=4, queries=2, overrides=converged)
+    result = fewsight.evaluate(run.folder, data, shots=5, episodes=4, queries=2, overrides=converged)
     assert run.steps == 3 and not result.pretrained
     assert result.accuracy > 40  # twice chance, and three standard errors above it for these 40 queries
 

@@ -62,8 +62,8 @@ def smooth_photo(width, height):
     return Image.fromarray(colours).resize((width, height), Image.Resampling.BICUBIC)
 
 
-def features_of(backbone, photo):
-    return backbone.encoder(torch.tensor(to_square(photo, backbone.encoder.preprocessing))[None])
+def features_of(loaded, photo):
+    return loaded.encoder(torch.tensor(to_square(photo, loaded.encoder.preprocessing))[None])
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "mae"])
@@ -74,17 +74,17 @@ def test_each_family_gets_its_processors_pixels_and_gives_its_own_vector(tmp_pat
     inputs = processor(images=photo, return_tensors="pt")
     output = getattr(network, "get_image_features", network)(**inputs)
     expected = output.get("image_embeds", output.get("pooler_output"))
-    backbone, given = load_backbone(tmp_path), {}
-    if isinstance(backbone := backbone.encoder.backbone, HuggingFaceBackbone):
+    loaded, given = load_backbone(tmp_path), {}
+    if isinstance(backbone := loaded.encoder.backbone, HuggingFaceBackbone):
         backbone.tower.register_forward_pre_hook(lambda _, __, kwargs: given.update(kwargs), with_kwargs=True)
     else:
         backbone.register_forward_pre_hook(lambda _, inputs: given.update(pixel_values=inputs[0]))
-    pooled = features_of(backbone, photo).pooled
+    pooled = features_of(loaded, photo).pooled
     assert (given["pixel_values"] - inputs.pixel_values).abs().mean() < 0.01 * inputs.pixel_values.std()
     assert (pooled - expected).norm() <= 0.02 * expected.norm()
-    assert not any("text_model" in name for name in backbone.encoder.state_dict())
-    assert b"text_model" not in backbone.files["model.safetensors"]
-    assert_close(features_of(reload_backbone(backbone.name, None, backbone.files), photo).pooled, pooled)
+    assert not any("text_model" in name for name in loaded.encoder.state_dict())
+    assert b"text_model" not in loaded.files["model.safetensors"]
+    assert_close(features_of(reload_backbone(loaded.name, None, loaded.files), photo).pooled, pooled)
 
 
 @pytest.mark.parametrize(
@@ -110,9 +110,9 @@ def test_a_processor_saved_with_its_tokenizer_is_read_and_embedding_1_stays_as_i
     settings = json.loads(processor.to_json_string())
     (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": 32}))
-    backbone = load_backbone(tmp_path)
-    assert backbone.encoder.preprocessing.mean == pytest.approx([0.5] * 3)
-    earlier = reload_backbone(backbone.name, None, backbone.files, embedding=1)
+    loaded = load_backbone(tmp_path)
+    assert loaded.encoder.preprocessing.mean == pytest.approx([0.5] * 3)
+    earlier = reload_backbone(loaded.name, None, loaded.files, embedding=1)
     assert earlier.encoder.preprocessing.mean == (0.485, 0.456, 0.406)
     features = features_of(earlier, smooth_photo(32, 32))
     tokens = network.vision_model(pixel_values=features.pixels).last_hidden_state
@@ -250,12 +250,12 @@ def test_a_download_states_its_size_first_and_its_files_can_be_kept(tmp_path, mo
 
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download, raising=False)
-    backbone = load_backbone("hf:someone/large").with_files()
+    loaded = load_backbone("hf:someone/large").with_files()
     assert {record.levelname for record in caplog.records if "MB" in record.message} == {"WARNING"}
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    assert reload_backbone(backbone.name, backbone.revision, backbone.files).encoder.shape == (16, 4, 4)
+    assert reload_backbone(loaded.name, loaded.revision, loaded.files).encoder.shape == (16, 4, 4)
     with pytest.raises(Unreachable, match=r"cannot be downloaded \(ConnectionError\)\.$"):
-        reload_backbone(backbone.name, backbone.revision, {})
+        reload_backbone(loaded.name, loaded.revision, {})
 
 
 def test_with_no_network_the_message_says_how_to_use_a_local_copy(photos, tmp_path):

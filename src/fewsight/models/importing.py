@@ -193,7 +193,8 @@ def _backbone_prefix(name: str, tensors: Weights, library: str, chosen: str | No
 
 def _load_backbone(name: str, backbone: nn.Module, layout: Layout, weights: Weights) -> set[str]:
     """Copy their ``weights`` into the backbone, and return the keys that were used."""
-    kind, layers, weights = layout.backbone["name"], {}, dict(weights)
+    kind, weights = layout.backbone["name"], dict(weights)
+    layers: dict[str, str] = {}
     for pair, (conv, norm) in layout.layers.items():
         layers |= {f"{pair}.{ours}": theirs for ours, theirs in zip(layout.our_names, (conv, norm), strict=True)}
         # Our convolutions have no bias. Before BatchNorm, a bias only shifts the mean that is subtracted.
