@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from fewsight.core.errors import FewsightError
 from fewsight.core.settings import SettingError, check
@@ -162,9 +162,9 @@ def _easyfsl(checkpoint: Checkpoint) -> Conversion:
     return Conversion(_resnet(checkpoint.weights) or _numbered_conv4(checkpoint), data)
 
 
-class _Component(BaseModel):
+class _Component(BaseModel):  # type: ignore[no-redef]  # pydantic's mypy plugin has a kwargs of its own
     name: str = ""
-    options: Table | None = Field(None, alias="kwargs")
+    kwargs: Table | None = None
 
 
 class _LibFewShotConfig(BaseModel):
@@ -187,7 +187,7 @@ def _libfewshot(checkpoint: Checkpoint) -> Conversion:
             "and pooling are assumed. They are wrong for DN4 and others: put that file there, or use --set.",
         )
     config = config or _LibFewShotConfig()
-    options = config.backbone.options or {}
+    options = config.backbone.kwargs or {}
     _require_libfewshot_network(checkpoint.name, config, layout)
 
     pool_last_two, flat = options.get("maxpool_last2", True), not options.get("avg_pool", True)
@@ -208,7 +208,7 @@ def _libfewshot(checkpoint: Checkpoint) -> Conversion:
         return Conversion(layout, data, head, layers, {layers["log_scale"]: weights[layers["log_scale"]].squeeze()})
     head = {"name": "protonet", "features": "flat" if flat else "pooled"}
     if config.classifier.name == "DN4":
-        head = {"name": "dn4", "neighbours": (config.classifier.options or {}).get("n_k", 3)}
+        head = {"name": "dn4", "neighbours": (config.classifier.kwargs or {}).get("n_k", 3)}
     return Conversion(layout, data, head, assumption=assumption)
 
 
@@ -232,7 +232,7 @@ def _require_libfewshot_network(name: str, config: _LibFewShotConfig, layout: La
     backbone, method = config.backbone, config.classifier.name
     if backbone.name and _LIBFEWSHOT_BACKBONES.get(backbone.name) != layout.backbone["name"]:
         problem = f"names the backbone {backbone.name}, which is not fewsight's {layout.backbone['name']}"
-    elif (backbone.options or {}).get("last_block_stride", 2) != 2:
+    elif (backbone.kwargs or {}).get("last_block_stride", 2) != 2:
         problem = "changes last_block_stride, which fewsight's resnet18 cannot do"
     elif method in _LIBFEWSHOT_BATCH_STATISTICS:
         problem = f"names {method}, which records no BatchNorm statistics, so its backbone cannot run alone"
