@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from fewsight.accel import accelerated, without
 from fewsight.accel.first_block import convolve_norm_pool
 from fewsight.accel.winograd import Winograd
-from fewsight.methods.ops.transport import optimal_flow
+from fewsight.methods.deepemd import optimal_flow
 from tests.helpers.networks import kernels_behind, on_x86, random_norm
 
 

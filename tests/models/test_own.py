@@ -63,9 +63,15 @@ class Attending(nn.Module):
     ],
 )
 def test_a_method_trains_and_evaluates(method, definition, data, tmp_path):
-    run = train(definition, data, tmp_path, method)
-    result = fewsight.evaluate(run.folder, data, episodes=2, queries=2)
-    assert run.steps == 3 and 0 <= result.accuracy <= 100 and not result.pretrained
+    start, run = (train(definition, data, tmp_path / str(steps), method, {"train.steps": steps}) for steps in (0, 3))
+    before, after = (dict(fewsight.load_model(each.folder).encoder.named_parameters()) for each in (start, run))
+    learned = {name for name in before if not torch.equal(before[name], after[name])}
+    convolutions = {name for name, weight in before.items() if weight.dim() == 4 and weight.requires_grad}
+    assert convolutions and convolutions <= learned
+    converged = {"head.passes": 100} if method == "s2m2" else {}
+    result = fewsight.evaluate(run.folder, data, shots=5, episodes=4, queries=2, overrides=converged)
+    assert run.steps == 3 and not result.pretrained
+    assert result.accuracy > 40  # twice chance, and three standard errors above it for these 40 queries
 
 
 def test_a_frozen_block_stays_as_it_was_and_the_rest_learns(data, tmp_path):
@@ -158,7 +164,7 @@ def test_looking_at_a_live_module_leaves_no_trace():
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_built_in_backbones_keep_the_promises(name):
+def test_built_in_backbones_pass_the_contract_suite(name):
     settings = {f"backbone.{key}": value for key, value in TINY[name].items()}
     assert fewsight.check_backbone(name, settings | {"data.image_size": 16}) is None
 
@@ -191,7 +197,7 @@ class Faulty(Maps):
 
 
 @pytest.mark.parametrize(
-    ("fault", "promise"),
+    ("fault", "check"),
     [
         ("in place", "the pixels are left unchanged"),
         ("centred", "evaluation looks at each image alone"),
@@ -203,15 +209,15 @@ class Faulty(Maps):
         ("remembering", "it can be copied"),
     ],
 )
-def test_the_contract_finds_a_fault(fault, promise):
+def test_the_contract_finds_a_fault(fault, check):
     fewsight.register_backbone("mine")(Faulty)
-    with pytest.raises(FewsightError, match=promise):
+    with pytest.raises(FewsightError, match=check):
         fewsight.check_backbone("mine", {"backbone.fault": fault, "data.image_size": 8})
 
 
 def test_the_command_checks_a_plugins_backbone(capsys):
     status, out, _ = command(capsys, "check", "separable", "--plugin", EXAMPLE, "--set", "backbone.width=4")
-    assert not status and "The backbone 'separable' keeps all" in out
+    assert not status and "The backbone 'separable' passes all" in out
     status, _, error = command(capsys, "check", "separable", "--set", "head.scale=4")
     assert status == 2 and "only the backbone's settings" in error
 

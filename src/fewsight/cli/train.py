@@ -89,8 +89,13 @@ def train(
 
 def import_weights(
     checkpoint: Annotated[Path, Argument(help="A file that torch.save wrote, with a ResNet-12 or Conv-4 in it.")],
-    library: Annotated[str, Option(help="The code that trained it: rfs, feat, libfewshot or easyfsl.")],
+    library: Annotated[
+        str, Option(help="The code that trained it: rfs, feat, libfewshot, easyfsl, dn4 or relationnet.")
+    ],
     out: Annotated[Path, Option(metavar="FILE.safetensors", help="The new model file.")],
+    head_weights: Annotated[
+        Path | None, Option(metavar="CHECKPOINT", help="For relationnet: the file with the relation network.")
+    ] = None,
     prefix: Annotated[str | None, Option(help="What the backbone's keys start with, if there are several.")] = None,
     assignments: Assignments = None,
     as_json: Json = False,
@@ -99,14 +104,15 @@ def import_weights(
     from fewsight.core.recipe_files import parse_overrides
     from fewsight.models.importing import import_weights
 
+    overrides = parse_overrides(assignments or [])
     imported = import_weights(
-        checkpoint, out, library=library, prefix=prefix, overrides=parse_overrides(assignments or [])
+        checkpoint, out, library=library, head_weights=head_weights, prefix=prefix, overrides=overrides
     )
     if as_json:
         print(json.dumps(asdict(imported) | {"file": str(imported.file)}))
     else:
-        network, size = imported.backbone["name"], imported.data["image_size"]
-        print(f"{imported.file}: {network} for images of {size} px. Its training classes are unknown.")
+        network, head, size = imported.backbone["name"], imported.head["name"], imported.data["image_size"]
+        print(f"{imported.file}: {network} with the {head} head, for {size} px. Its training classes are unknown.")
 
 
 def check(
@@ -118,17 +124,17 @@ def check(
     """Run the contract suite on a method or a backbone, such as your own."""
     from fewsight.core.recipe_files import parse_overrides
     from fewsight.methods import HEADS
-    from fewsight.models.backbone_checks import BACKBONE_PROMISES, check_backbone
+    from fewsight.models.backbone_checks import BACKBONE_CHECKS, check_backbone
     from fewsight.models.backbones import BACKBONES
-    from fewsight.models.head_checks import PROMISES, check_head
+    from fewsight.models.head_checks import HEAD_CHECKS, check_head
 
     overrides = parse_overrides(assignments or [])
     if backbone or (name not in HEADS.complete() and name in BACKBONES):
         check_backbone(name, overrides)
-        print(f"The backbone '{name}' keeps all {len(BACKBONE_PROMISES)} promises.")
+        print(f"The backbone '{name}' passes all {len(BACKBONE_CHECKS)} checks.")
     else:
         check_head(name, overrides)
-        print(f"The method '{name}' keeps all {len(PROMISES)} promises.")
+        print(f"The method '{name}' passes all {len(HEAD_CHECKS)} checks.")
 
 
 def demo(

@@ -55,7 +55,7 @@ class ClassifierPredictor:
     def read_names(self, classes: list[str]) -> None:
         if (reader := self.data.text_reader) is not None:
             prompts = [prompt_for(label, None) for label in classes]
-            vectors = text_vectors_for(self.data.backbones[reader], prompts, {}, needed=True)
+            vectors = dict(zip(prompts, self.data.backbones[reader].cached_texts(prompts), strict=True))
             self.data = replace(self.data, text_vectors=vectors)
 
     @torch.no_grad()

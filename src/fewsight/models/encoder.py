@@ -20,7 +20,7 @@ from fewsight.models.batch_norm import SharedBatch, StatisticsOfRows, without_ru
 # On a CPU, batches whose activations stay near the cache are the fastest.
 _BATCH_PIXELS = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
 _SMALLEST_BATCH = 8
-# A call lends the backbone kernels and weights, so threads take turns. Kept apart, as a lock cannot be pickled.
+# A call patches the backbone temporarily, so threads take turns. The locks are kept here, as they cannot be pickled.
 _LOCKS: "WeakKeyDictionary[nn.Module, RLock]" = WeakKeyDictionary()
 
 
@@ -59,11 +59,11 @@ class Encoder(nn.Module):
         runtime.place(self).to(memory_format=self.memory_format)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Features:
-        """Squares [B, S, S, 3] from 0 to 255, of which the centre is used -> float32 features."""
+        """Images [B, S, S, 3] from 0 to 255, of which the centre is used -> float32 features."""
         return self.run(self.normalise(images))
 
     def normalise(self, images: Tensor) -> Tensor:
-        """Squares [B, S, S, 3] from 0 to 255 -> the backbone's input [B, 3, size, size], channels-last."""
+        """Images [B, S, S, 3] from 0 to 255 -> the backbone's input [B, 3, size, size], channels-last."""
         size = self.preprocessing.image_size
         edge = (images.shape[1] - size) // 2
         centre = send(images[:, edge : edge + size, edge : edge + size], self.mean.device)
