@@ -12,7 +12,7 @@ from torch import Tensor
 from fewsight.core.features import Features
 from fewsight.core.files import write_bytes
 from fewsight.data.folders import list_classes
-from fewsight.models.network import Encoder
+from fewsight.models.encoder import Encoder
 
 _PARTS = ("pooled", "grid", "earlier")
 

@@ -29,7 +29,7 @@ from fewsight.core.features import Features
 from fewsight.core.files import write_json
 from fewsight.data.episodes import Episodes, draw_all_way
 from fewsight.data.folders import ClassFiles
-from fewsight.data.splits import divide_images
+from fewsight.data.splits import split_images
 from fewsight.evaluation.classifier_predictor import ClassifierPredictor, classify_episodes, gallery_of
 from fewsight.evaluation.feature_cache import with_cached_features
 from fewsight.evaluation.result import episode_accuracies, mean_with_interval
@@ -64,7 +64,7 @@ def draw(photos: PhotoSet, seeds: int) -> dict[int, Episodes]:
     classes = ClassFiles(photos.paths[0].parents[1], photos.name, files)
     counts, tests = np.array(classes.counts), {}
     for shots in (shots for shots in SHOTS if shots + MIN_QUERIES <= counts.min()):
-        drawn = [draw_all_way(counts, divide_images(classes, shots, s), range(1), shots, s) for s in range(seeds)]
+        drawn = [draw_all_way(counts, split_images(classes, shots, s), range(1), shots, s) for s in range(seeds)]
         tests[shots] = Episodes(*map(torch.cat, zip(*drawn, strict=True)))
     return tests
 

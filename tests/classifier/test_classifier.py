@@ -128,7 +128,7 @@ def test_the_order_of_the_photos_changes_nothing(backbone, fitted):
 def test_update_embeds_only_new_photos_and_equals_a_fresh_fit(backbone, fitted, embedded):
     more = samples([22, 30], range(10, 13))
     fitted.update(more[0] + KNOWN[0][5:6], more[1] + KNOWN[1][5:6], remove=["image 6"], remove_classes=[20])
-    assert sum(embedded) == 2 * 6  # two framings; the photo that it already had is passed over
+    assert sum(embedded) == 2 * 6  # two framings; the photo that it already had is skipped
     kept = [5, *range(7, 20)]
     fresh = FewShotClassifier(backbone).fit(
         [KNOWN[0][i] for i in kept] + more[0], [KNOWN[1][i] for i in kept] + more[1]

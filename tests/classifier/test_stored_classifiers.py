@@ -13,7 +13,7 @@ from fewsight.classifier.edits import Changes
 from fewsight.classifier.file import read_classifier, read_findings
 from fewsight.classifier.photos import Photo
 from fewsight.core.device import Runtime
-from fewsight.data.pixel_rule import FIRST_RULE
+from fewsight.data.pixel_rule import PixelRule
 from tests.helpers.commands import command
 from tests.helpers.images import pattern, samples
 from tests.helpers.stored import FORMATS, QUERIES, expected, stored
@@ -99,4 +99,4 @@ def test_a_changed_header_is_noticed(capsys, file, tmp_path, old, new):
 def test_a_first_version_keeps_its_way_of_decoding_when_it_is_edited(tmp_path):
     file = shutil.copy(FORMATS / "v1/auto.fewsight", tmp_path / "a.fewsight")
     Classifier.open(file, Runtime.choose("cpu")).update(Changes(photos=[Photo("new", pattern(30, 0))], labels=[30]))
-    assert read_findings(file)[0].pixel_rule == FIRST_RULE
+    assert read_findings(file)[0].pixel_rule == PixelRule(version=1)

@@ -113,6 +113,6 @@ def test_a_step_or_an_episode_beyond_memory_is_refused_with_its_size(data, run, 
     with pytest.raises(FewsightError, match=r"A step of 1,000,080 images at 84 px needs at least [\d,.]+ GB"):
         fewsight.train("qpn-paper", data, tmp_path / "run", overrides={"train.base_batch": 10**6})
     assert not (tmp_path / "run").exists()
-    monkeypatch.setattr("fewsight.core.memory.room_on", lambda device: 1000)
+    monkeypatch.setattr("fewsight.core.memory.memory_limit", lambda device: 1000)
     with pytest.raises(FewsightError, match="One 5-way 1-shot episode needs at least"):
         fewsight.evaluate(run, data)

@@ -91,12 +91,12 @@ WAITING = {"boil", "deepemd", "l2f", "maml"}  # as docs/methods.md says
 def test_a_step_never_waits_for_the_device(method, data, monkeypatch):
     """Tensors on the meta device have no values, so reading one on the host is an error."""
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
-    monkeypatch.setattr("fewsight.data.decoded.room_on", lambda device: 2**30)
+    monkeypatch.setattr("fewsight.data.decoded.memory_limit", lambda device: 2**30)
     recipe, meta = (
         read_recipe(f"{method}-conv4-cpu", QUICK | {"data.image_size": 24}, complete_recipe),
         torch.device("meta"),
     )
-    images = decode_classes(list_classes(data / "train"), recipe.data.preprocessing).near(meta)
+    images = decode_classes(list_classes(data / "train"), recipe.data.preprocessing).cached_on(meta)
     assert images.take(torch.tensor([0])).is_meta
     model = FewShotModel.from_recipe(recipe)
     model.run_on(Runtime(meta, "float32"))

@@ -8,7 +8,7 @@ from fewsight.core.recipe import Data, Preprocessing
 from fewsight.data import decoded
 from fewsight.data.decoded import decode_classes
 from fewsight.data.folders import list_classes
-from fewsight.data.splits import divide_classes, training_splits
+from fewsight.data.splits import split_classes, training_splits
 from tests.helpers.images import pattern, write_classes
 
 SMALL = Preprocessing(image_size=16)
@@ -59,7 +59,7 @@ def test_the_fingerprint_follows_content_and_preprocessing_but_not_place(tmp_pat
 )
 def test_a_plain_folder_is_divided_without_overlap(classes, sizes):
     names = [str(number) for number in range(classes)]
-    parts = divide_classes(names, Data())
+    parts = split_classes(names, Data())
     assert [len(part) for part in parts.values()] == sizes
     assert sorted(name for part in parts.values() for name in part) == sorted(names)
 

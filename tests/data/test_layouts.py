@@ -19,7 +19,7 @@ from fewsight.classifier.photos import labelled_photos, loose_photos
 from fewsight.core.recipe import Data
 from fewsight.data import archives
 from fewsight.data.label_files import ChosenColumns
-from fewsight.data.names import same_spelling
+from fewsight.data.names import unify_spelling
 from fewsight.data.splits import evaluation_classes, training_splits
 
 LABELS = {"a1": "ant", "a2": "ant", "b1": "bee", "b2": "bee"}
@@ -192,7 +192,7 @@ def test_the_options_settle_it(tmp_path):
         (LAYOUTS["Label Studio's JSON"], "1 photo without a label: c.jpg"),
         (LAYOUTS["Kaggle's ids"], "matched 4 photos by name, such as a1 to"),
         ([*DAYS, {"labels.xlsx": ""}], "1 table and used the folders as classes: labels.xlsx"),
-        (LAYOUTS["Roboflow's folders"], "passing over val"),
+        (LAYOUTS["Roboflow's folders"], "skipping val"),
         (LAYOUTS["folders with their numbers"], "index.csv gives them numbers"),
         ([*DAYS, table("metadata.csv", "file_name,text", "day{day}/{id}.jpg,{id}")], "metadata.csv"),
         ([*FLAT, {"x.csv": "path,label\na1.jpg,ant\nb1.jpg,bee\nb2.jpg,ant bee"}], "look like several labels"),
@@ -262,7 +262,7 @@ def test_text_that_looks_the_same_is_the_same(labels, spelling, wrappers, kind, 
 
 
 def test_labels_take_the_spelling_that_is_known():
-    assert same_spelling(["e\u0301", "é", "a\xa0b\u200b", 7, "É"], known=["a b"]) == ["e\u0301"] * 2 + ["a b", 7, "É"]
+    assert unify_spelling(["e\u0301", "é", "a\xa0b\u200b", 7, "É"], known=["a b"]) == ["e\u0301"] * 2 + ["a b", 7, "É"]
 
 
 def test_a_runs_classes_are_found_under_another_spelling(tmp_path):

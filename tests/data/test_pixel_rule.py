@@ -15,7 +15,7 @@ from fewsight.core.recipe import Preprocessing
 from fewsight.data import decoded
 from fewsight.data.folders import list_classes
 from fewsight.data.images import ImageError, decode_image, fit_rule
-from fewsight.data.pixel_rule import FIRST_RULE, NEW_RULE, PixelRule
+from fewsight.data.pixel_rule import DEFAULT_RULE, PixelRule
 from tests.helpers.images import pattern
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -24,11 +24,11 @@ GREY = PHOTO[..., 0]
 THERMAL = 51000 + 5 * GREY.astype(np.uint16)
 
 
-def read(image, rule=NEW_RULE):
+def read(image, rule=DEFAULT_RULE):
     return np.asarray(decode_image(image, "image", rule=rule).picture)
 
 
-def warnings_of(image, rule=NEW_RULE):
+def warnings_of(image, rule=DEFAULT_RULE):
     return " ".join(decode_image(image, "image", rule=rule).warnings)
 
 
@@ -85,14 +85,14 @@ def test_any_range_of_any_type_keeps_its_contrast(dtype, offset, gain, unit, as_
     values = (abs(offset) if dtype == "uint16" else offset) + gain * GREY.astype(int)
     values = (values * unit if dtype.startswith("float") else values).astype(dtype)
     image = saved(values, "TIFF") if as_file and dtype in ("uint16", "int32", "float32") else values
-    picture = read(image, fit_rule([image]) if is_labelled else NEW_RULE)
+    picture = read(image, fit_rule([image]) if is_labelled else DEFAULT_RULE)
     assert np.ptp(picture) >= 15 and np.corrcoef(picture[..., 0].flat, GREY.flat)[0, 1] > 0.98
     if is_labelled and dtype != "float32" and dtype != "float64":
         assert_shows(picture, GREY)
 
 
 @quick
-@given(st.integers(0, 1000), st.integers(1, 16), st.sampled_from([NEW_RULE, fit_rule([THERMAL])]))
+@given(st.integers(0, 1000), st.integers(1, 16), st.sampled_from([DEFAULT_RULE, fit_rule([THERMAL])]))
 def test_an_8_bit_photo_in_a_deeper_type_is_its_original(number, dimming, rule):
     photo = pattern(number, 0) // dimming
     wide = photo.astype(np.uint16)
@@ -181,7 +181,7 @@ def test_an_alpha_channel_that_hides_everything_is_ignored():
 
 
 def test_the_first_rule_reads_as_it_did_and_says_what_it_loses():
-    assert fit_rule([THERMAL], FIRST_RULE) == FIRST_RULE
+    assert fit_rule([THERMAL], PixelRule(version=1)) == PixelRule(version=1)
     white_drawing = np.dstack([np.full_like(PHOTO, 255), GREY])
     for image, expected in (
         (saved(THERMAL, "PNG"), np.rint(THERMAL / 257)),
@@ -189,9 +189,9 @@ def test_the_first_rule_reads_as_it_did_and_says_what_it_loses():
         (deep_png(np.dstack([THERMAL] * 3)), THERMAL >> 8),
         (white_drawing, 255),
     ):
-        assert (read(image, FIRST_RULE)[..., 0] == expected).all() and "nearly blank" in warnings_of(image, FIRST_RULE)
+        assert (read(image, PixelRule(version=1))[..., 0] == expected).all() and "nearly blank" in warnings_of(image, PixelRule(version=1))
     with pytest.raises(ImageError, match="from 0 to 1"):
-        read(GREY * 2.0, FIRST_RULE)
+        read(GREY * 2.0, PixelRule(version=1))
 
 
 def test_the_cache_and_the_fingerprint_follow_the_rule(tmp_path, monkeypatch):
@@ -199,7 +199,7 @@ def test_the_cache_and_the_fingerprint_follow_the_rule(tmp_path, monkeypatch):
     (tmp_path / "warm").mkdir()
     (tmp_path / "warm/a.png").write_bytes(saved(THERMAL, "PNG"))
     classes, small = list_classes(tmp_path), Preprocessing(image_size=16)
-    old, new = (decoded.decode_classes(classes, small, rule) for rule in (FIRST_RULE, classes.pixel_rule()))
+    old, new = (decoded.decode_classes(classes, small, rule) for rule in (PixelRule(version=1), classes.pixel_rule()))
     assert np.ptp(old.pixels) < 6 and old.fingerprint != new.fingerprint
     assert_shows(new.pixels[0], GREY)
 

@@ -13,7 +13,7 @@ from fewsight.core.recipe import Part, Stage
 from fewsight.methods.ops.descent import adam, damped_descent
 from fewsight.methods.ops.vectors import unit
 from fewsight.models.head_checks import HeadFixture
-from fewsight.training.base_batch import class_losses, mixed_features, all_rotations
+from fewsight.training.base_batch import all_rotations, class_losses, mixed_features
 from tests.helpers.heads import LABELS, MASK, D, K, N, episode, make, rows, same, scores
 
 SUPPORT, QUERIES = episode()

@@ -14,7 +14,7 @@ from fewsight.classifier.model import DuplicateLookup, FittedModel
 from fewsight.classifier.photos import Photo
 from fewsight.core.errors import FewsightError, some
 from fewsight.core.progress import log
-from fewsight.data.images import ImageError, all_readable
+from fewsight.data.images import ImageError, require_readable
 
 _MAX_MATRIX_CLASSES = 1000
 
@@ -40,7 +40,7 @@ def assess(
         if original := lookup.original(photo, embeddings):
             seen[index] = Seen(path=photo.name, fitted_as=original.name)
     if not skip_unreadable or set(model.classes).isdisjoint(each.label for each in answers):
-        all_readable([error for _, error in errors])
+        require_readable([error for _, error in errors])
     return _tally(model, answers, seen, [Unreadable(path=name, error=error.cause) for name, error in errors])
 
 

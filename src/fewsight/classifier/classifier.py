@@ -40,7 +40,7 @@ from fewsight.classifier.training_data import TrainingData
 from fewsight.core.device import Runtime
 from fewsight.core.errors import Conflict, FewsightError, NotSaved, printable
 from fewsight.core.progress import log
-from fewsight.data.images import ImageError, all_readable
+from fewsight.data.images import ImageError, require_readable
 from fewsight.data.label_files import ChosenColumns
 from fewsight.models.cache import to_batch
 from fewsight.models.loading import load_backbone
@@ -153,7 +153,7 @@ class Classifier:
             for block in embedder.embed(photos, self.model.framing, cache)
             for each in block
         ]
-        return np.concatenate(all_readable(vectors))
+        return np.concatenate(require_readable(vectors))
 
     def test(
         self,

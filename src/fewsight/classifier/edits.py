@@ -84,7 +84,7 @@ class AddEmbedded:
         had, wanted = _placements(gallery.entries), _placements(given.entries)
         new = [entry for entry in given.entries if (entry.id, entry.label) not in had]
         if len(new) < len(given.entries):
-            log.info(f"Passing over {counted(len(given.entries) - len(new), 'photo')} that the classifier already has.")
+            log.info(f"Skipping {counted(len(given.entries) - len(new), 'photo')} that the classifier already has.")
 
         given_ids = {entry.id for entry in given.entries}
         kept = [entry for entry in gallery.entries if entry.id not in given_ids or (entry.id, entry.label) in wanted]

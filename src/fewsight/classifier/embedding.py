@@ -27,7 +27,7 @@ from fewsight.core.errors import FewsightError, printable
 from fewsight.core.features import Features
 from fewsight.core.files import short_digest
 from fewsight.core.progress import log, track
-from fewsight.data.images import ImageError, all_readable, make_thumbnail
+from fewsight.data.images import ImageError, make_thumbnail, require_readable
 from fewsight.data.pixel_rule import PixelRule
 from fewsight.models.cache import EmbeddingCache, Entry, cache_key, to_batch, to_entries
 from fewsight.models.loading import LoadedBackbone
@@ -217,7 +217,7 @@ class Embedder:
                     tensors = self._gallery_tensors(self._run(inputs, views, found, store), framed, rotated)
                     parts.append(self.within_limits(Gallery(entries, to_batch(copies_of_each) | tensors), len(seen)))
                 advance(len(block))
-        readable = _without_errors(outcomes) if skip_unreadable else all_readable(outcomes)
+        readable = _without_errors(outcomes) if skip_unreadable else require_readable(outcomes)
         known_ids = {entry.id for entry in known.entries}
         gallery = Gallery.of([known.rebuilt([entry for entry in readable if entry.id in known_ids]), *parts])
         return EmbeddedPhotos(replace(gallery.rebuilt(readable), thumbnails=pictures), outcomes, self.pixel_rule)

@@ -31,7 +31,7 @@ from fewsight.core.html import check_page_destination
 from fewsight.core.progress import log
 from fewsight.core.settings import check
 from fewsight.data.archives import is_archive
-from fewsight.data.images import ImageError, ImageLike, all_readable
+from fewsight.data.images import ImageError, ImageLike, require_readable
 from fewsight.data.label_files import ChosenColumns
 
 Images = Iterable[ImageLike]
@@ -258,7 +258,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             ```
         """
         outcomes = list(self._current().classify(as_photos(images), self.cache))
-        return outcomes if skip_unreadable else all_readable(outcomes)
+        return outcomes if skip_unreadable else require_readable(outcomes)
 
     def predict(self, X: Images) -> np.ndarray:
         """Give each image's best class, also for an image that ``classify`` flags as unknown.
@@ -450,9 +450,9 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         photos = unlabelled_photos(map(os.fspath, named)) if searched else as_photos(named)
         chosen, unreadable = self._current().suggest(photos, count, cache and self.cache)
         if not skip_unreadable:
-            all_readable(list(unreadable))
+            require_readable(list(unreadable))
         for error in unreadable:
-            log.warning(printable(f"Passed over {error}"))
+            log.warning(printable(f"Skipped {error}"))
         return chosen
 
     # Storing

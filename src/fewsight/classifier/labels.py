@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 
 from fewsight.classifier.photos import column_values
 from fewsight.core.errors import FewsightError, NotFound, suggest
-from fewsight.data.names import same_spelling, text_key
+from fewsight.data.names import text_key, unify_spelling
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def resolve_labels(labels: Iterable[Any], classes: Collection[Any]) -> list[Any]
             return label
         return label.text if label.text in texts else others.get(text_key(label.text), text_key(label.text))
 
-    return same_spelling(map(untyped, labels), classes)
+    return unify_spelling(map(untyped, labels), classes)
 
 
 def find_class(label: Any, classes: Collection[Any]) -> Any:

@@ -22,7 +22,7 @@ from fewsight.data.images import read_image, unwrapped
 from fewsight.data.label_files import ChosenColumns
 from fewsight.data.labelled import WHOLE, LabelledData, open_data
 from fewsight.data.names import RECORD, UNKNOWN, UNSURE, text_key
-from fewsight.data.pixel_rule import NEW_RULE, PixelRule
+from fewsight.data.pixel_rule import DEFAULT_RULE, PixelRule
 
 SIGNATURE, SKETCH = "signature", "sketch"  # the names of a labelled photo's two tiny copies
 FRAMINGS = {"whole": 1.0, "centre": 0.72}  # the share of each side that is kept
@@ -45,7 +45,7 @@ class Photo:
     image: ImageLike
 
     def picture(
-        self, needed_size: int | None = None, rule: PixelRule = NEW_RULE, content: bytes | None = None
+        self, needed_size: int | None = None, rule: PixelRule = DEFAULT_RULE, content: bytes | None = None
     ) -> Image.Image:
         """Upright RGB, from its file's ``content`` if that has been read. Raises ``ImageError``.
 
@@ -105,7 +105,7 @@ def labelled_photos(
         log.warning(f"{classes.place}: left out, having no images: {some(empty)}.")
     rows = classes.labelled()
     if (classes.folder / RECORD).exists() and (left := [name for name in (UNSURE, UNKNOWN) if name in classes.files]):
-        log.info(f"{classes.place}: passing over {' and '.join(left)}, where `fewsight sort` left photos of no class.")
+        log.info(f"{classes.place}: skipping {' and '.join(left)}, where `fewsight sort` left photos of no class.")
         rows = [row for row in rows if row.label not in left]
     labels = [text_key(row.label) for row in rows]
     names = sorted(set(labels))
@@ -145,7 +145,7 @@ def _chosen_part(data: LabelledData, split: str) -> ClassFiles:
         if theirs and set(map(text_key, theirs)).isdisjoint(map(text_key, classes.files)):
             raise FewsightError(f"{data}: this holds splits, not classes. Name one, such as {classes.place}.")
     if others:
-        log.info(f"{data}: using the {split} split, and passing over {' and '.join(others)}.")
+        log.info(f"{data}: using the {split} split, and skipping {' and '.join(others)}.")
     return classes
 
 
@@ -174,7 +174,7 @@ def unlabelled_photos(paths: Iterable[str], outputs: Collection[Path] = ()) -> l
             "To sort them again, name their own folder, and a new one to sort into."
         )
     if passed_over:
-        log.info(f"Passed over {counted(len(passed_over), 'photo')} in sorted folders, such as {passed_over[0]}.")
+        log.info(f"Skipped {counted(len(passed_over), 'photo')} in sorted folders, such as {passed_over[0]}.")
     return list(photos.values())
 
 

@@ -24,7 +24,7 @@ from fewsight.classifier.placing import (
     is_free_for,
     place_all,
 )
-from fewsight.core.csv_output import write_sheet
+from fewsight.core.csv_output import write_csv
 from fewsight.core.errors import FewsightError, UsageError, printable, some
 from fewsight.core.files import require_writable, short_digest
 from fewsight.core.formats import FileFormat
@@ -169,7 +169,7 @@ def _carry_out(plan: _SortPlan, out: Path, link: Link | None) -> int:
     finally:  # also after Ctrl-C, the list says what is there
         there = [vars(each) for each in plan.record.placements if _is_placed(out, each)]
         unreadable = [{"path": error.name, "error": error.cause} for error in plan.unreadable]
-        write_sheet(out / LIST, _COLUMNS, there + unreadable)
+        write_csv(out / LIST, _COLUMNS, there + unreadable)
 
 
 def _is_placed(out: Path, placement: Placement) -> bool:

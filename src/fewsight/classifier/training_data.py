@@ -15,7 +15,7 @@ from fewsight.classifier.labels import sorted_classes
 from fewsight.classifier.photos import Photo
 from fewsight.core.errors import FewsightError
 from fewsight.data.label_files import ChosenColumns
-from fewsight.data.pixel_rule import NEW_RULE, PixelRule
+from fewsight.data.pixel_rule import DEFAULT_RULE, PixelRule
 from fewsight.models.loading import LoadedBackbone
 
 MAX_CLASSES = 10_000
@@ -48,7 +48,7 @@ class TrainingData(ABC):
     config: ClassifierConfig
     gallery: Gallery = field(default_factory=Gallery)
     empty_classes: tuple[Any, ...] = ()
-    pixel_rule: PixelRule = NEW_RULE
+    pixel_rule: PixelRule = DEFAULT_RULE
     descriptions: Mapping[Any, str] = field(default_factory=dict)
     text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
     unlabelled: Gallery = field(default_factory=Gallery)

@@ -128,12 +128,12 @@ def row_printer(
     output: Format, columns: Sequence[str], heading: str, line: Callable[[Row], str]
 ) -> Callable[[Row], object]:
     """Print the heading, and give the function that prints a row. CSV has the ``columns``, and a table the lines."""
-    from fewsight.core.csv_output import sheet_writer
+    from fewsight.core.csv_output import csv_writer
 
     if output is Format.jsonl:
         return lambda row: print(json.dumps(row))
     if output is Format.csv:
-        return sheet_writer(sys.stdout, columns)
+        return csv_writer(sys.stdout, columns)
     print(heading)
     return lambda row: print(printable(line(row)))
 

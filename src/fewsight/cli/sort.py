@@ -132,7 +132,7 @@ def suggest(
         raise FewsightError(f"{out}: this exists and may hold your labels, so it is left alone. Name a new file.")
 
     from fewsight.classifier.photos import unlabelled_photos
-    from fewsight.core.csv_output import write_sheet
+    from fewsight.core.csv_output import write_csv
     from fewsight.core.files import require_writable
     from fewsight.core.progress import log
 
@@ -152,11 +152,11 @@ def suggest(
     for row in map(asdict, chosen) if output is Format.table else rows:
         write(row)
     if out:
-        write_sheet(out, _COLUMNS, rows)
+        write_csv(out, _COLUMNS, rows)
         log.info(f"Fill in the labels in {out}, and then run: fewsight update {classifier} {out}")
     if len(chosen) < count:
         log.info(f"Only {counted(len(chosen), 'photo')} of these would be new to the classifier.")
     for error in unreadable:
-        log.warning(printable(f"Passed over {error}"))
+        log.warning(printable(f"Skipped {error}"))
     if unreadable:
         raise Exit(1)

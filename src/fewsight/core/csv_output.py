@@ -15,17 +15,17 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
-def sheet_writer(file: TextIO, columns: Sequence[str]) -> Callable[[Mapping[str, Any]], object]:
+def csv_writer(file: TextIO, columns: Sequence[str]) -> Callable[[Mapping[str, Any]], object]:
     """Write the header, and return a function that writes one row. Text is quoted, and a missing cell is empty."""
     file.write(",".join(columns) + "\n")
     sheet = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     return lambda row: sheet.writerow(_cell(row.get(column, "")) for column in columns)
 
 
-def write_sheet(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """Write a CSV file, with the byte order mark that Excel needs to read it as UTF-8."""
     with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", errors="backslashreplace") as file:
-        write = sheet_writer(file, columns)
+        write = csv_writer(file, columns)
         for row in rows:
             write(row)
 

@@ -59,7 +59,7 @@ class Runtime:
         return "Apple GPU"
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a tensor to the device without waiting for the work that is queued there."""
     if tensor.is_cpu and device.type == "cuda":
         tensor = tensor.contiguous().pin_memory()

@@ -25,7 +25,7 @@ _ADVICE = "Set FEWSIGHT_CACHE to another folder."
 _MAX_BYTES_IN_MEMORY = 2**31
 
 
-def room_on(device: torch.device) -> int:
+def memory_limit(device: torch.device) -> int:
     """The bytes of memory available to this process on a device: its share of the total, not what is free now."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
@@ -37,7 +37,7 @@ def room_on(device: torch.device) -> int:
 
 def require_memory(size: int, device: torch.device, what: str, advice: str) -> None:
     """Raise an error if ``size`` bytes exceed the device's memory. ``what`` and ``advice`` go into the message."""
-    if size > (room := room_on(device)):
+    if size > (room := memory_limit(device)):
         need = f"needs at least {size / 1e9:,.1f} GB of memory"
         raise FewsightError(f"{what} {need}, and this machine has {room / 1e9:.1f} GB for it. {advice}")
 
@@ -45,7 +45,7 @@ def require_memory(size: int, device: torch.device, what: str, advice: str) -> N
 def scratch_tensor(shape: tuple[int, ...], like: Tensor) -> Tensor:
     """An empty tensor of ``like``'s dtype, on its device if it fits and otherwise mapped to a temporary file."""
     size = prod(shape) * like.element_size()
-    if size <= room_on(like.device) // 3 and (size <= _MAX_BYTES_IN_MEMORY or not like.is_cpu):
+    if size <= memory_limit(like.device) // 3 and (size <= _MAX_BYTES_IN_MEMORY or not like.is_cpu):
         return like.new_empty(shape)
     cache_folder().mkdir(parents=True, exist_ok=True)
     require_disk(cache_folder(), size, "The embeddings")
@@ -83,7 +83,7 @@ def cached_images(key: str, shape: tuple[int, ...], fill: Callable[[Path], bytes
         if not _open(file, shape, size):
             for leftover in file.parent.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
-            drop_the_oldest(file.parent.parent.glob("*/array"), _MAX_IMAGE_BYTES - size)
+            evict_least_recent(file.parent.parent.glob("*/array"), _MAX_IMAGE_BYTES - size)
             require_disk(file.parent, size, "The images")
             with replacing(file) as partial:
                 partial.touch()
@@ -97,7 +97,7 @@ def cached_images(key: str, shape: tuple[int, ...], fill: Callable[[Path], bytes
         lock.release()
 
 
-def drop_the_oldest(files: Iterable[Path], room: int) -> None:
+def evict_least_recent(files: Iterable[Path], room: int) -> None:
     """Delete the least recently used files until the rest fit in ``room`` bytes. Open mappings stay valid."""
     with suppress(OSError):  # another run may be doing the same
         for file in sorted(files, key=lambda file: -file.stat().st_mtime):

@@ -39,7 +39,7 @@ def _at_most(limit: int) -> AfterValidator:
 StepCount = Annotated[NonNegativeInt, _at_most(_MAX_STEPS)]
 
 
-def later_key(default: Any, **constraints: Any) -> Any:
+def added_field(default: Any, **constraints: Any) -> Any:
     """A field for a key that was added after a release. Its ``default`` must give the released behaviour.
 
     A key at its default is left out of every dump, so recipe digests, and the folder names made from them, do not
@@ -106,9 +106,9 @@ class Train(Settings):
     """The recipe's ``[train]`` table."""
 
     steps: StepCount = 1000
-    start_from: str = later_key("")
-    schedule_steps: StepCount = later_key(0)
-    schedule_start: StepCount | None = later_key(None)
+    start_from: str = added_field("")
+    schedule_steps: StepCount = added_field(0)
+    schedule_start: StepCount | None = added_field(None)
     episodes_per_step: Annotated[PositiveInt, _at_most(10_000)] = 1
     ways: Annotated[int, Field(ge=2), _at_most(100_000)] = 5
     shots: Annotated[PositiveInt, _at_most(100_000)] = 1
@@ -161,13 +161,13 @@ class Stage(Settings):
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     sharpness: PositiveFloat = 1.0
     rotated: float = Field(0.0, ge=0, le=1)
-    turned_classes: float = later_key(0.0, ge=0, le=0.75)
+    turned_classes: float = added_field(0.0, ge=0, le=0.75)
     mixup: NonNegativeFloat = 0.0
     teacher: Literal["none", "copy", "distil"] = "none"
     distil_weight: Fraction = 0.5
     distil_temperature: PositiveFloat = 4.0
     optimizer: dict[str, Any] = Field(default_factory=dict)
-    augment: dict[str, Any] = later_key({})
+    augment: dict[str, Any] = added_field({})
 
 
 class ExperimentSettings(Settings):

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewsight.core.device import send
+from fewsight.core.device import to_device
 from fewsight.core.recipe import Augment, Preprocessing
 from fewsight.data.decoded import ImageSet
 from fewsight.data.images import decode_image
@@ -35,7 +35,7 @@ def augment(images: Tensor, size: int, settings: Augment) -> Tensor:
     crops = crop_boxes(images, corner, extent, flip, size)
     if settings.jitter:
         factors = torch.empty(3, count).uniform_(1 - settings.jitter, 1 + settings.jitter)
-        crops = jitter_colours(crops, *send(factors, crops.device))
+        crops = jitter_colours(crops, *to_device(factors, crops.device))
     return _erase(crops, settings.erase) if settings.erase else crops
 
 
@@ -58,7 +58,7 @@ def crop_boxes(images: Tensor, corner: Tensor, extent: Tensor, flip: Tensor, siz
     steps = (torch.arange(size) + 0.5) / size
     along = (corner[..., None] + extent[..., None] * steps) * (2 / images.shape[1]) - 1  # [B, 2, size]
     along[:, 0] = torch.where(flip[:, None], along[:, 0].flip(-1), along[:, 0])
-    x, y = send(along, images.device).unbind(1)
+    x, y = to_device(along, images.device).unbind(1)
     grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), -1)
     crops = F.grid_sample(images.permute(0, 3, 1, 2).float(), grid, "bilinear", "reflection", align_corners=False)
     return crops.permute(0, 2, 3, 1)
@@ -110,5 +110,5 @@ def _erase(images: Tensor, probability: float) -> Tensor:
     stretch = torch.empty(count, 1).uniform_(-1, 1) * math.log(3.3) / 2
     extent = (area.sqrt() * torch.cat([stretch, -stretch], 1).exp()).clamp(max=1)[..., None]
     offset = (torch.arange(size) + 0.5) / size - torch.rand(count, 2, 1) * (1 - extent)
-    x, y = send((offset >= 0) & (offset < extent), images.device).unbind(1)
+    x, y = to_device((offset >= 0) & (offset < extent), images.device).unbind(1)
     return images.masked_fill((x[:, None, :] & y[:, :, None])[..., None], 128)

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from fewsight.core import ranks
-from fewsight.core.device import send
+from fewsight.core.device import to_device
 from fewsight.core.files import short_digest
-from fewsight.core.memory import cached_images, room_on
+from fewsight.core.memory import cached_images, memory_limit
 from fewsight.core.recipe import Preprocessing
 from fewsight.data.decoding import decode_in_process, decode_in_workers
 from fewsight.data.folders import ClassFiles
 from fewsight.data.images import ImageError
-from fewsight.data.pixel_rule import NEW_RULE, PixelRule
+from fewsight.data.pixel_rule import DEFAULT_RULE, PixelRule
 
 _CACHE_VERSION = 3  # raise it when decoding changes
 _MIN_IMAGES_TO_CACHE = 8000
@@ -54,21 +54,21 @@ class ImageSet(ClassSet):
     pixels: np.ndarray
     on_device: Tensor | None = None
     paths: Sequence[Path] = ()
-    rule: PixelRule = NEW_RULE
+    rule: PixelRule = DEFAULT_RULE
     content: str = ""
 
     def take(self, index: Tensor) -> Tensor:
         """The images at ``index`` [n], as uint8 [n, S, S, 3]."""
         if self.on_device is not None:
-            return self.on_device[send(index, self.on_device.device)]
+            return self.on_device[to_device(index, self.on_device.device)]
         images, mapping = torch.from_numpy(self.pixels[index.numpy()]), self.pixels.base
         if self.pixels.nbytes > _MAX_BYTES_RESIDENT and isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise"):
             mapping.madvise(mmap.MADV_DONTNEED)  # the pages leave our resident set, but stay in the page cache
         return images
 
-    def near(self, device: torch.device) -> "ImageSet":
+    def cached_on(self, device: torch.device) -> "ImageSet":
         """This set with a copy of its pixels on the GPU, if they take at most 1/3 of its memory."""
-        if device.type == "cpu" or self.pixels.nbytes > room_on(device) // 3:
+        if device.type == "cpu" or self.pixels.nbytes > memory_limit(device) // 3:
             return self
         copy = torch.empty(self.pixels.shape, dtype=torch.uint8, device=device)
         for rows in torch.arange(len(copy)).split(4096):

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 from fewsight.core.errors import FewsightError, counted
 from fewsight.core.progress import log, track
 from fewsight.core.recipe import Preprocessing
-from fewsight.data.images import ImageError, all_readable, decode_image, to_square
+from fewsight.data.images import ImageError, decode_image, require_readable, to_square
 from fewsight.data.pixel_rule import PixelRule
 
 _IMAGES_PER_JOB = 8000
@@ -90,7 +90,7 @@ def _decode(
 def _digest(paths: Sequence[Path], outcomes: list[DecodedFile]) -> bytes:
     """The combined digest of all files. Raises an error if any is unreadable, and logs the warnings."""
     paired = list(zip(paths, outcomes, strict=True))
-    digests = all_readable(
+    digests = require_readable(
         [digest or ImageError(path, warnings[0]) for path, (digest, warnings) in paired], _MAX_ERRORS_SHOWN
     )
     warnings = [f"{path}: {warning}." for path, outcome in paired for warning in outcome.warnings]

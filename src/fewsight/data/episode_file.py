@@ -10,7 +10,7 @@ from torch import Tensor
 from fewsight.core.errors import FewsightError, counted, some
 from fewsight.core.formats import FileFormat
 from fewsight.core.settings import Settings
-from fewsight.data.episodes import EMPTY, Episodes, ProtocolName, looked_up, padded
+from fewsight.data.episodes import EMPTY, Episodes, ProtocolName, index_padded, padded
 from fewsight.data.folders import ClassFiles
 from fewsight.data.names import text_key
 
@@ -76,10 +76,10 @@ def listed_episodes(path: Path, listed: EpisodeList, classes: ClassFiles) -> Epi
         raise FewsightError(f"{path}: episodes must refer to images that the file lists.")
 
     rows = torch.tensor([row_of[text_key(name)] for name in listed.images])
-    support, queries = looked_up(rows, support), looked_up(rows, queries)
+    support, queries = index_padded(rows, support), index_padded(rows, queries)
     labels = torch.arange(len(classes.files)).repeat_interleave(torch.tensor(classes.counts))
-    ways, has_query = looked_up(labels, support[..., 0]), queries != EMPTY
-    matches = looked_up(labels, queries)[..., None] == ways[:, None]  # [E, Q, N]
+    ways, has_query = index_padded(labels, support[..., 0]), queries != EMPTY
+    matches = index_padded(labels, queries)[..., None] == ways[:, None]  # [E, Q, N]
     mixed = (labels[support] != ways[..., None]) & (support != EMPTY)
     ordered = torch.cat([support.flatten(1), queries], 1).sort().values
     for invalid, problem in (

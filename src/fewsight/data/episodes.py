@@ -77,10 +77,10 @@ class Episodes(NamedTuple):
     def renumbered(self, images: Tensor) -> "Episodes":
         """These episodes with each image index replaced by its position in the sorted ``images`` [n]."""
         positions = images.new_zeros(int(images[-1]) + 1).index_copy(0, images, torch.arange(len(images)))
-        return Episodes(looked_up(positions, self.support), looked_up(positions, self.queries), self.targets)
+        return Episodes(index_padded(positions, self.support), index_padded(positions, self.queries), self.targets)
 
 
-def looked_up(table: Tensor, index: Tensor) -> Tensor:
+def index_padded(table: Tensor, index: Tensor) -> Tensor:
     """``table[index]``, where ``EMPTY`` maps to ``EMPTY``."""
     return torch.cat([table, table.new_tensor([EMPTY])])[index]
 
@@ -200,7 +200,7 @@ class Episode(NamedTuple):
 class EpisodeSampler(Sampler[list[int]]):
     """A batch sampler whose batches are episodes: first the shots, class after class, and then the queries.
 
-    Each pass over it draws new episodes. They depend only on the seed and on their numbers, so with the same seed and
+    Each skip it draws new episodes. They depend only on the seed and on their numbers, so with the same seed and
     the same order of images they are the episodes that `train` draws. To resume a loop, set `next_episode`.
 
     Args:
@@ -239,7 +239,7 @@ class EpisodeSampler(Sampler[list[int]]):
         for name, (value, minimum) in sizes.items():
             if value < minimum:
                 raise UsageError(f"{name} must be at least {minimum}, not {value}.")
-        classes, numbers = class_numbers(labels)
+        classes, numbers = encode_labels(labels)
         self.classes, self.next_episode = classes, 0
         self._size, self._episodes, self._seed = (ways, shots, queries), episodes, seed
         self._counts, self._by_class = np.bincount(numbers), np.argsort(numbers, kind="stable")
@@ -286,7 +286,7 @@ class EpisodeSampler(Sampler[list[int]]):
         return self.classes.index(label)
 
 
-def class_numbers(labels: Sequence[Any] | np.ndarray | Tensor) -> tuple[list[Any], np.ndarray]:
+def encode_labels(labels: Sequence[Any] | np.ndarray | Tensor) -> tuple[list[Any], np.ndarray]:
     """The sorted distinct labels, and each label's index among them."""
     values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
     if values.ndim != 1:

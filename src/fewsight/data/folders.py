@@ -11,8 +11,8 @@ from fewsight.core.errors import FewsightError, counted, some
 from fewsight.core.progress import log
 from fewsight.data.image_files import IMAGE_SUFFIXES
 from fewsight.data.images import fit_rule
-from fewsight.data.names import same_spelling
-from fewsight.data.pixel_rule import NEW_RULE, PixelRule
+from fewsight.data.names import unify_spelling
+from fewsight.data.pixel_rule import DEFAULT_RULE, PixelRule
 
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 _MAX_PIXEL_RULE_IMAGES = 300
@@ -70,7 +70,7 @@ class ClassFiles:
     def subset(self, names: list[str], place: str) -> "ClassFiles":
         return replace(self, place=place, files={name: self.files[name] for name in sorted(names)}, rows=[])
 
-    def pixel_rule(self, rule: PixelRule = NEW_RULE) -> PixelRule:
+    def pixel_rule(self, rule: PixelRule = DEFAULT_RULE) -> PixelRule:
         """The pixel rule, fitted to an evenly spaced sample of these images unless it is already settled."""
         paths = self.paths
         return fit_rule(paths[:: len(paths) // _MAX_PIXEL_RULE_IMAGES + 1], rule)
@@ -189,7 +189,7 @@ def classes_in(folder: Folder) -> ClassFiles:
             f"{folder.place}: the folder {found}. Expected one subfolder of images for each class, or a label file."
         )
     files: dict[str, list[Path]] = {}
-    for name, each in zip(same_spelling(names), folder.folders, strict=True):
+    for name, each in zip(unify_spelling(names), folder.folders, strict=True):
         files.setdefault(name, []).extend(each.images)
     if not any(files.values()):
         raise FewsightError(f"{folder.place}: its subfolders ({some(names)}) hold no images.")

@@ -21,7 +21,7 @@ from fewsight.core.progress import log
 from fewsight.core.recipe import Preprocessing
 from fewsight.data import image_files
 from fewsight.data.image_files import MAX_PIXELS
-from fewsight.data.pixel_rule import MIN_CONTRAST, NEW_RULE, PixelRule, alpha_to_uint8
+from fewsight.data.pixel_rule import DEFAULT_RULE, MIN_CONTRAST, PixelRule, alpha_to_uint8
 
 Result = TypeVar("Result")
 ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Mapping[str, Any] | Image.Image | np.ndarray
@@ -74,7 +74,7 @@ class _Layers:
 
 
 def read_image(
-    image: ImageLike, needed_size: int | None = None, rule: PixelRule = NEW_RULE, name: str | Path | None = None
+    image: ImageLike, needed_size: int | None = None, rule: PixelRule = DEFAULT_RULE, name: str | Path | None = None
 ) -> Image.Image:
     """The image as upright 8-bit sRGB. With ``needed_size``, a much larger JPEG is decoded at a lower scale.
 
@@ -88,7 +88,7 @@ def read_image(
 
 
 def decode_image(
-    image: ImageLike, name: str | Path, needed_size: int | None = None, rule: PixelRule = NEW_RULE
+    image: ImageLike, name: str | Path, needed_size: int | None = None, rule: PixelRule = DEFAULT_RULE
 ) -> Decoded:
     """Like ``read_image``, but returns the warnings instead of logging them."""
     with _opened(image, name) as opened:
@@ -102,7 +102,7 @@ def decode_image(
     return _flattened(layers, rule)
 
 
-def fit_rule(images: Iterable[ImageLike], rule: PixelRule = NEW_RULE) -> PixelRule:
+def fit_rule(images: Iterable[ImageLike], rule: PixelRule = DEFAULT_RULE) -> PixelRule:
     """Fit the pixel rule to the high-bit-depth images. Unreadable images are ignored here, and fail when decoded."""
 
     def high_depth_values() -> Iterator[np.ndarray]:
@@ -145,7 +145,7 @@ def make_thumbnail(picture: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def all_readable(outcomes: list[Result | ImageError], max_shown: int | None = None) -> list[Result]:
+def require_readable(outcomes: list[Result | ImageError], max_shown: int | None = None) -> list[Result]:
     """Return the results if there are no errors, and otherwise raise one error that names the unreadable images."""
     errors = [outcome for outcome in outcomes if isinstance(outcome, ImageError)]
     if len(errors) == 1:

@@ -31,7 +31,7 @@ def text_key(text: str) -> str:
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE_DIFFERENCES)).strip()
 
 
-def same_spelling(labels: Iterable[Any], known: Iterable[Any] = ()) -> list[Any]:
+def unify_spelling(labels: Iterable[Any], known: Iterable[Any] = ()) -> list[Any]:
     """Respell each text label as the ``known`` or earlier label that looks the same. Other types are unchanged."""
     known = [label for label in known if isinstance(label, str)]
     exact, spellings = set(known), {text_key(label): label for label in reversed(known)}

@@ -85,8 +85,7 @@ class PixelRule(Settings):
         return alpha * np.uint8(255 // top) if top else np.full_like(alpha, 255)
 
 
-NEW_RULE = PixelRule()
-FIRST_RULE = PixelRule(version=1)
+DEFAULT_RULE = PixelRule()
 """The rule for stored classifiers and runs of format version 1, which record none."""
 
 

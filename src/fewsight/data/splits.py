@@ -22,7 +22,7 @@ def training_splits(data: DataLike, settings: Data) -> dict[str, ClassFiles]:
             raise FewsightError(f"{source}: there is no 'train' folder beside {' and '.join(source.splits)}.")
         return {split: source.classes(split) for split in source.splits}
     everything = source.classes()
-    division = divide_classes(list(everything.files), settings)
+    division = split_classes(list(everything.files), settings)
     return {split: _part(everything, split, names) for split, names in division.items() if names}
 
 
@@ -41,7 +41,7 @@ def evaluation_classes(data: DataLike, split: str, recorded: dict[str, list[str]
     return everything
 
 
-def knows_classes(data: DataLike, tested: ClassFiles, recorded: dict[str, list[str]]) -> bool:
+def shares_classes(data: DataLike, tested: ClassFiles, recorded: dict[str, list[str]]) -> bool:
     """Whether the data shares any class with the splits that were ``recorded`` when a model was trained."""
     known = {text_key(name) for names in recorded.values() for name in names}
     if not known.isdisjoint(map(text_key, tested.files)):
@@ -53,7 +53,7 @@ def knows_classes(data: DataLike, tested: ClassFiles, recorded: dict[str, list[s
         return False
 
 
-def divide_classes(names: list[str], settings: Data) -> dict[str, list[str]]:
+def split_classes(names: list[str], settings: Data) -> dict[str, list[str]]:
     """A split by class that depends only on the names and the settings."""
     order = sorted(names, key=lambda name: _sort_key(settings.split_seed, name))
     # Hold out enough classes for 5-way episodes if possible, and otherwise for 2-way ones.
@@ -66,7 +66,7 @@ def divide_classes(names: list[str], settings: Data) -> dict[str, list[str]]:
     return {split: sorted(part) for split, part in zip(SPLITS, parts, strict=True)}
 
 
-def divide_images(classes: ClassFiles, shots: int, seed: int) -> np.ndarray:
+def split_images(classes: ClassFiles, shots: int, seed: int) -> np.ndarray:
     """A mask [n] of test images: half of each class, or fewer if the rest would be too few for the ``shots``."""
     keys = np.array([_sort_key(seed, text_key(name)).hex() for name in classes.names])
     ranks = [own.argsort().argsort() for own in np.split(keys, np.cumsum(classes.counts)[:-1])]

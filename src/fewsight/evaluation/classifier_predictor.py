@@ -13,7 +13,7 @@ from fewsight.classifier.header import ClassifierConfig
 from fewsight.classifier.kinds import fit_model
 from fewsight.classifier.multiclass.data import MultiClassData
 from fewsight.classifier.multiclass.model import MultiClassModel
-from fewsight.classifier.multiclass.text import prompt_for, text_vectors_for
+from fewsight.classifier.multiclass.text import prompt_for
 from fewsight.classifier.photos import Photo
 from fewsight.core import ranks
 from fewsight.core.device import Runtime

@@ -23,8 +23,8 @@ from fewsight.data.episodes import Episodes
 from fewsight.data.folders import ClassFiles
 from fewsight.data.labelled import LabelledData
 from fewsight.data.names import text_key
-from fewsight.data.pixel_rule import NEW_RULE, PixelRule
-from fewsight.data.splits import knows_classes
+from fewsight.data.pixel_rule import DEFAULT_RULE, PixelRule
+from fewsight.data.splits import shares_classes
 from fewsight.evaluation.protocol import EvaluationPlan
 from fewsight.evaluation.result import Evaluation, ModelProfile, benchmark_fields, summarise, worst_episodes
 from fewsight.evaluation.runner import predict_each
@@ -156,7 +156,7 @@ class EvaluatedModel:
         predictor, card, source, classes = self.predictor, self.card, plan.source, plan.classes
         # The names come first, so that the text encoder is freed before the images are loaded.
         ranks.on_every_rank(lambda: predictor.read_names(list(classes.files)))
-        rule = ranks.on_every_rank(lambda: classes.pixel_rule(card.run.pixel_rule if card else NEW_RULE))
+        rule = ranks.on_every_rank(lambda: classes.pixel_rule(card.run.pixel_rule if card else DEFAULT_RULE))
         images = ranks.on_every_rank(lambda: decode_classes(classes, predictor.preprocessing, rule))
         ranks.require_agreement([images.fingerprint, [test.protocol for test in plan.tests]], "images and episodes")
         trained_here = card if card and card.run.made_by == "train" else None
@@ -191,7 +191,7 @@ class EvaluatedModel:
     def _cross_domain(self, source: LabelledData, classes: ClassFiles) -> bool:
         if self.card is None or not self.card.run.classes_in_chain("train"):
             return False
-        return not any(knows_classes(source, classes, card.run.classes) for card in self.card.chain)
+        return not any(shares_classes(source, classes, card.run.classes) for card in self.card.chain)
 
 
 def classes_among(names: Iterable[str], known: Iterable[str]) -> list[str]:

@@ -34,7 +34,7 @@ from fewsight.data.episodes import (
 from fewsight.data.folders import ClassFiles, Folder
 from fewsight.data.labelled import WHOLE, LabelledData, split_folders
 from fewsight.data.names import text_key
-from fewsight.data.splits import divide_images
+from fewsight.data.splits import split_images
 
 MAX_IMAGE_DRAWS = 10**8
 
@@ -264,7 +264,7 @@ def _draw_all_way_curve(
     else:
         shots = shots or _shots_that_fit(classes, min(counts - counts // 2))
         classes.require_images(max(shots) + 1, f"{max(shots)} for shots and at least 1 to test on")
-        is_query = divide_images(classes, max(shots), seed)
+        is_query = split_images(classes, max(shots), seed)
         log.info(
             f"{classes.place}: seed {seed} divides the images into {(~is_query).sum():,} to draw shots from and "
             f"{is_query.sum():,} to test on."

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from fewsight.core.errors import printable
 from fewsight.core.html import file_uri, write_page
 from fewsight.data.images import make_thumbnail, read_image
-from fewsight.data.pixel_rule import NEW_RULE
+from fewsight.data.pixel_rule import DEFAULT_RULE
 from fewsight.evaluation.paired import Difference, SeedGroup
 from fewsight.evaluation.result import Evaluation
 from fewsight.evaluation.table import Table, marked
@@ -26,7 +26,7 @@ def write_evaluation_report(
     path: Path, result: Evaluation, curve: Sequence[Evaluation] = (), plot: bytes = b""
 ) -> None:
     """Write the HTML report. A ``curve`` has the results at each number of shots, and its ``plot`` is SVG."""
-    rule = result.profile.pixel_rule if result.profile else NEW_RULE
+    rule = result.profile.pixel_rule if result.profile else DEFAULT_RULE
     write_page(
         path,
         "evaluation.html",

@@ -16,7 +16,7 @@ from fewsight.core.recipe import Preprocessing
 from fewsight.core.settings import Settings
 from fewsight.data.benchmarks import DataCopy, benchmarks, prepared_dataset
 from fewsight.data.decoded import ClassSet
-from fewsight.data.episodes import EMPTY, Episodes, ProtocolName, looked_up
+from fewsight.data.episodes import EMPTY, Episodes, ProtocolName, index_padded
 from fewsight.data.labelled import open_data
 from fewsight.data.pixel_rule import PixelRule
 from fewsight.evaluation.protocol import Protocol
@@ -244,7 +244,7 @@ def class_accuracy(images: ClassSet, episodes: Episodes, answers: Tensor) -> dic
 
 def confusions(images: ClassSet, episodes: Episodes, answers: Tensor) -> list[Confusion]:
     """The commonest mistakes first."""
-    ways, total = looked_up(images.labels, episodes.support[..., 0]), len(images.classes)  # [E, N]
+    ways, total = index_padded(images.labels, episodes.support[..., 0]), len(images.classes)  # [E, N]
     targets, real = episodes.targets.clamp_min(0), episodes.targets != EMPTY
     codes = ways.gather(1, targets) * total + ways.gather(1, answers.clamp_min(0))
     pairs, counts = np.unique(codes.numpy()[(answers != episodes.targets).numpy()], return_counts=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fewsight.core import ranks
-from fewsight.core.device import full_float32, send
+from fewsight.core.device import full_float32, to_device
 from fewsight.core.errors import FewsightError
 from fewsight.core.memory import require_memory, scratch_tensor
 from fewsight.core.progress import track
@@ -119,11 +119,11 @@ def score_episodes(
     size = 1 if ragged else max(1, budget // per_episode)
 
     def gather(index: Tensor) -> Tensor:
-        rows = embeddings.index_select(0, send(index.flatten(), embeddings.device))
-        return send(rows.unflatten(0, index.shape), device)
+        rows = embeddings.index_select(0, to_device(index.flatten(), embeddings.device))
+        return to_device(rows.unflatten(0, index.shape), device)
 
     def logits(support: Tensor, queries: Tensor) -> Tensor:
-        shots, mask = gather(support.clamp_min(0)), send(support != EMPTY, device)
+        shots, mask = gather(support.clamp_min(0)), to_device(support != EMPTY, device)
         if texts is None:
             state = head.fit(shots, mask)
         else:

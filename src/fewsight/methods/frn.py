@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from fewsight.core.features import Features, FeatureShape
-from fewsight.core.recipe import later_key
+from fewsight.core.recipe import added_field
 from fewsight.core.settings import Settings
 from fewsight.methods.base import Head, State, Traits, episode_loss, register_head
 from fewsight.methods.ops.vectors import identity_like, pool_shots, solve, unit
@@ -15,7 +15,7 @@ class FRNSettings(Settings):
     divide_by_root: bool = True
     scale: PositiveFloat = 1.0
     overlap_weight: NonNegativeFloat = 0.03
-    shared_scale: bool = later_key(False)
+    shared_scale: bool = added_field(False)
 
 
 @register_head("frn")

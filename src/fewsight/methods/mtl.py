@@ -5,7 +5,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from fewsight.core.features import Features, FeatureShape
-from fewsight.core.recipe import later_key
+from fewsight.core.recipe import added_field
 from fewsight.methods.base import Network, State, Traits, pixels_of, register_head
 from fewsight.methods.ops.vectors import list_shots
 from fewsight.methods.shared import CountOrZero, VectorHead, VectorSettings, Ways
@@ -15,7 +15,7 @@ class MTLSettings(VectorSettings):
     ways: Ways = 5
     steps: CountOrZero = 100
     rate: PositiveFloat = 0.01
-    layer_rate_factor: float = later_key(1.0, gt=0)
+    layer_rate_factor: float = added_field(1.0, gt=0)
 
 
 @register_head("mtl")

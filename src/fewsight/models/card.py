@@ -7,7 +7,7 @@ from pydantic import Field
 from fewsight.core.formats import FileFormat
 from fewsight.core.recipe import Recipe, plan_stages
 from fewsight.core.settings import Settings
-from fewsight.data.pixel_rule import FIRST_RULE, PixelRule
+from fewsight.data.pixel_rule import PixelRule
 
 Untrained = Literal["model", "head"]
 

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from fewsight.accel import accelerated, fold_batch_norm
-from fewsight.core.device import Runtime, full_float32, send
+from fewsight.core.device import Runtime, full_float32, to_device
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.recipe import Preprocessing
 from fewsight.models.backbones.base import Backbone
@@ -66,7 +66,7 @@ class Encoder(nn.Module):
         """Images [B, S, S, 3] from 0 to 255 -> the backbone's input [B, 3, size, size], channels-last."""
         size = self.preprocessing.image_size
         edge = (images.shape[1] - size) // 2
-        centre = send(images[:, edge : edge + size, edge : edge + size], self.mean.device)
+        centre = to_device(images[:, edge : edge + size, edge : edge + size], self.mean.device)
         return ((centre - self.mean) / self.std).contiguous().permute(0, 3, 1, 2)
 
     def weights(self) -> dict[str, Tensor]:

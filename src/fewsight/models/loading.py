@@ -1,10 +1,6 @@
 """Any backbone that a user can name, opened as an encoder of images and, for some, of class names."""
 
 import hashlib
-from fewsight.core.files import short_digest
-from fewsight.core.version import __version__
-from fewsight.models.backbones import BACKBONES
-from fewsight.models.cache import EmbeddingCache, cache_key
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -19,10 +15,14 @@ from torch import Tensor
 
 from fewsight.core.device import Runtime
 from fewsight.core.errors import FewsightError, UsageError
+from fewsight.core.files import short_digest
 from fewsight.core.recipe import Part
+from fewsight.core.version import __version__
 from fewsight.methods import ClassTexts, Head
 from fewsight.methods.ops.vectors import unit
+from fewsight.models.backbones import BACKBONES
 from fewsight.models.backbones.pretrained import Pretrained
+from fewsight.models.cache import EmbeddingCache, cache_key
 from fewsight.models.encoder import Encoder
 from fewsight.models.hub import (
     CONFIG_FILE,
@@ -33,7 +33,6 @@ from fewsight.models.hub import (
     open_pretrained,
     reopen_pretrained,
     run_text_encoder,
-    without_text_folder,
 )
 from fewsight.models.network import FewShotModel, head_part, require_no_names
 from fewsight.models.pretrained import adapted_settings, is_pretrained

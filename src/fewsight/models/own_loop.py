@@ -12,7 +12,7 @@ from fewsight.core.errors import FewsightError, UsageError, some
 from fewsight.core.features import Features, FeatureShape
 from fewsight.core.recipe import Data, Part, Preprocessing, Recipe
 from fewsight.core.settings import SettingError, check
-from fewsight.data.episodes import class_numbers
+from fewsight.data.episodes import encode_labels
 from fewsight.methods import HEADS, ClassTexts, Head, Lesson
 from fewsight.methods.base import full_precision, without_autocast
 from fewsight.models.backbones import BACKBONES, Backbone
@@ -228,7 +228,7 @@ class _Episode:
     """The embedded images as a batch of one episode: ``support`` [1, N, K, *F], ``mask`` and ``queries`` [1, Q, *F]."""
 
     def __init__(self, head: Head, support: Tensor | Features, labels: Labels, queries: Tensor | Features) -> None:
-        self.classes, ways = class_numbers(labels)
+        self.classes, ways = encode_labels(labels)
         _require_one_each(len(ways), len(support.grid if isinstance(support, Features) else support), "support")
         max_ways = head.traits.most_ways
         if len(self.classes) < 2:
@@ -256,7 +256,7 @@ class _Episode:
         return self.support.new_empty(*self.mask.shape, 3, 0, 0) if self._pixels is None else self._pixels[self._rows]
 
     def ways_of(self, query_labels: Labels) -> Tensor:
-        labels, places = class_numbers(query_labels)
+        labels, places = encode_labels(query_labels)
         _require_one_each(len(places), self.queries.shape[1], "query")
         if unknown := [repr(label) for label in labels if label not in self.classes]:
             raise FewsightError(f"No support image has the query label {some(unknown)}.")

@@ -14,7 +14,7 @@ from fewsight.core.progress import log
 from fewsight.core.recipe import Recipe
 from fewsight.core.settings import SettingError
 from fewsight.core.version import __version__
-from fewsight.data.pixel_rule import NEW_RULE
+from fewsight.data.pixel_rule import DEFAULT_RULE
 from fewsight.methods import HEADS, Head
 from fewsight.models.backbones import BACKBONES
 from fewsight.models.card import MODEL_FORMAT, ModelCard, RunRecord, Untrained
@@ -130,7 +130,7 @@ def write_outside_model(
         hardware="unknown",
         precision="float32",
         threads=1,
-        pixel_rule=NEW_RULE,
+        pixel_rule=DEFAULT_RULE,
         made_by=made_by,
         pretrained=model.encoder.backbone.pretrained,
         plugins=plugin_digests(recipe),

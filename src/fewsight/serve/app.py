@@ -24,7 +24,7 @@ from fewsight.classifier.prediction import Prediction
 from fewsight.core.errors import Conflict, FewsightError, NotFound, NotSaved, printable
 from fewsight.core.progress import log
 from fewsight.core.version import __version__
-from fewsight.data.images import ImageError, ImageTooLarge, all_readable
+from fewsight.data.images import ImageError, ImageTooLarge, require_readable
 from fewsight.serve.middleware import Guard, Policy, RequestLog, logging_requests
 from fewsight.serve.schemas import (
     ANY_BODY,
@@ -112,7 +112,7 @@ def _predicting_routes(service: Service) -> APIRouter:
         await service.refresh()
         model, outcomes = await service.worker.classify(photos)
         if not skip_unreadable:
-            all_readable(outcomes)
+            require_readable(outcomes)
         return [
             Unreadable(name=photo.name, error=printable(outcome.cause))
             if isinstance(outcome, ImageError)

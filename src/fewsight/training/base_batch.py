@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewsight.core.device import send
+from fewsight.core.device import to_device
 from fewsight.core.features import Features
 from fewsight.core.recipe import Stage
 from fewsight.models.backbones.base import MIXUP_PLACES
@@ -85,7 +85,7 @@ def rotate_each(pixels: Tensor, rotations: Tensor) -> Tensor:
     """The images [B, 3, S, S], each rotated by its own multiple [B] of 90 degrees."""
     rotated = pixels.clone()
     for rotation in (1, 2, 3):
-        rows = send((rotations == rotation).nonzero()[:, 0], pixels.device)
+        rows = to_device((rotations == rotation).nonzero()[:, 0], pixels.device)
         rotated[rows] = pixels[rows].rot90(rotation, (2, 3))
     return rotated
 
@@ -93,7 +93,7 @@ def rotate_each(pixels: Tensor, rotations: Tensor) -> Tensor:
 def mixup_loss(model: FewShotModel, classifier: nn.Module, pixels: Tensor, labels: Tensor, stage: Stage) -> Tensor:
     """Manifold mixup (Verma et al., 2019). Partners cross processes' shares, so each process runs the whole batch."""
     weight = float(torch.distributions.Beta(stage.mixup, stage.mixup).sample())
-    partners, place = send(torch.randperm(len(pixels)), labels.device), int(torch.randint(MIXUP_PLACES, ()))
+    partners, place = to_device(torch.randperm(len(pixels)), labels.device), int(torch.randint(MIXUP_PLACES, ()))
     inputs = model.head.base_input(mixed_features(model, pixels, partners, weight, place))
     own, other = (model.head.base_loss(classifier, inputs, side, stage, None) for side in (labels, labels[partners]))
     return weight * own + (1 - weight) * other

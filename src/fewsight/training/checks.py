@@ -67,7 +67,7 @@ def decode_splits(
             log.warning(f"{splits['val'].place}: validating with {ways} ways, as there are no more classes.")
         needed.append("val")
     preprocessing = recipe.data.preprocessing
-    return {split: decode_classes(splits[split], preprocessing, rule).near(runtime.device) for split in needed}
+    return {split: decode_classes(splits[split], preprocessing, rule).cached_on(runtime.device) for split in needed}
 
 
 def _require_something_to_learn(model: FewShotModel, recipe: Recipe) -> None:

@@ -1,6 +1,5 @@
 """The features of a frozen pretrained network: computed once for each image, and cached for later runs."""
 
-from fewsight.models.cache import EmbeddingCache, cache_key
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fewsight.core import ranks
-from fewsight.core.device import full_float32, send
+from fewsight.core.device import full_float32, to_device
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
 from fewsight.core.files import short_digest
@@ -18,6 +17,7 @@ from fewsight.core.progress import log, track
 from fewsight.core.recipe import Recipe, stage_augment, usable_stages
 from fewsight.core.version import __version__
 from fewsight.data.decoded import ImageSet
+from fewsight.models.cache import EmbeddingCache, cache_key
 from fewsight.models.encoder import Encoder
 from fewsight.models.network import FewShotModel
 from fewsight.models.pretrained import Adapted
@@ -37,7 +37,7 @@ class FrozenFeatures:
 
     def take(self, model: FewShotModel, index: Tensor) -> Features:
         """What the ``model``'s backbone gives for the images at ``index`` [n]. Their pixels have a side of 0."""
-        rows = send(self.rows[index], model.device)
+        rows = to_device(self.rows[index], model.device)
         parts = zip(rows.split([prod(shape) for shape in self.shapes], dim=1), self.shapes, strict=True)
         pooled, grid, earlier = (part.float().unflatten(1, shape).movedim(-1, 1) for part, shape in parts)
         backbone = model.encoder.backbone

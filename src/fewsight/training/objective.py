@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewsight.core.device import send
+from fewsight.core.device import to_device
 from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
 from fewsight.core.recipe import Recipe, Span, Stage, plan_stages, stage_augment, usable_stages
@@ -147,7 +147,7 @@ class Objective(nn.Module):
             support=support.unflatten(0, (own, ways, shots)),
             mask=torch.ones(own, ways, shots, dtype=torch.bool, device=device),
             queries=embedded_queries.unflatten(0, (own, queries))[:, share.queries],
-            targets=send(episodes.targets[share.episodes, share.queries], device),
+            targets=to_device(episodes.targets[share.episodes, share.queries], device),
             support_pixels=features.pixels[: own * support_size].unflatten(0, (own, ways, shots)),
             classes=self._labels(episodes.support[share.episodes, :, 0]),
             base_classifier=self.base_classifier,
@@ -160,7 +160,7 @@ class Objective(nn.Module):
     ) -> dict[str, Tensor]:
         """The base batch's losses. ``features`` are given if it went through the backbone with the episodes."""
         model, classifier, losses = self.model, self.base_classifier, {}
-        labels = send(self.images.labels[batch] + rotations * len(self.images.classes), model.device)
+        labels = to_device(self.images.labels[batch] + rotations * len(self.images.classes), model.device)
         if features is None and self.frozen:
             features = self._features_at(batch, stage)
         pixels = (
@@ -183,7 +183,7 @@ class Objective(nn.Module):
             images = crop_files(self.images, index, self.recipe.data.preprocessing, settings.smallest_area)
         else:
             images = self.images.take(index)
-        images = send(images, self.model.device)
+        images = to_device(images, self.model.device)
         pixels = self.model.encoder.normalise(augment(images, self.recipe.data.image_size, settings))
         return pixels if rotations is None or not rotations.any() else rotate_each(pixels, rotations)
 
@@ -204,4 +204,4 @@ class Objective(nn.Module):
         return Features.of_pixels(pixels)
 
     def _labels(self, index: Tensor) -> Tensor:
-        return send(self.images.labels[index], self.model.device)
+        return to_device(self.images.labels[index], self.model.device)

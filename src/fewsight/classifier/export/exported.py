@@ -19,7 +19,7 @@ from fewsight.core.errors import FewsightError, require_extra
 from fewsight.core.migrations import migrate_onnx_metadata
 from fewsight.core.progress import track
 from fewsight.core.settings import Settings
-from fewsight.data.images import ImageError, all_readable
+from fewsight.data.images import ImageError, require_readable
 from fewsight.data.pixel_rule import PixelRule
 
 _LONGEST_SIDE = 2048  # the graph resizes in float32, so a larger photo is shrunk first, to bound the memory
@@ -145,7 +145,7 @@ class ExportedClassifier:
             A ``Prediction`` for each image, in order.
         """
         outcomes = list(self.outcomes(as_photos(images)))
-        return outcomes if skip_unreadable else all_readable(outcomes)
+        return outcomes if skip_unreadable else require_readable(outcomes)
 
     def outcomes(self, photos: Sequence[Photo]) -> Iterator[Prediction | ImageError]:
         """One for each photo, in order, as soon as it is known."""

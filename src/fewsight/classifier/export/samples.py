@@ -62,7 +62,7 @@ def own_samples(model: FittedModel) -> Samples:
 
 
 def given_samples(model: FittedModel, photos: Sequence[Photo]) -> Samples:
-    """An unreadable photo is passed over."""
+    """An unreadable photo is skipped."""
     pictures = []
     for photo in _spread(photos, _MAX_COMPARED):
         try:

@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 from torch import Tensor, nn
 
 from fewsight.core.features import FeatureShape
-from fewsight.core.recipe import later_key
+from fewsight.core.recipe import added_field
 from fewsight.core.settings import Settings
 from fewsight.models.backbones.base import BACKBONES, Blocks, DropBlock
 
@@ -51,7 +51,7 @@ class Conv4Settings(Settings):
     dropout: float = Field(0.0, ge=0, lt=1)
     dropout_from: PositiveInt = 1
     final_pool: int = Field(1, ge=1, le=4096)
-    final_pool_kind: Literal["average", "max"] = later_key("average")
+    final_pool_kind: Literal["average", "max"] = added_field("average")
 
     @field_validator("pool_after", "unpadded")
     @classmethod
@@ -146,7 +146,7 @@ class _ResNet12Block(nn.Module):
 class ResNetSettings(Settings):
     widths: tuple[Width, Width, Width, Width] = (64, 128, 256, 512)
     stem: Literal["small", "large"] = "small"
-    depths: tuple[Depth, Depth, Depth, Depth] | None = later_key(None)
+    depths: tuple[Depth, Depth, Depth, Depth] | None = added_field(None)
 
 
 @BACKBONES.register("resnet18")

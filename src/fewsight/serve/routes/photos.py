@@ -64,7 +64,7 @@ def routes(service: EditingService) -> APIRouter:
 
     @api.post("/archive", responses=responses(*ANY_CHANGE))
     async def add_archive(key: Key, file: Annotated[UploadFile, File(description=_ARCHIVE)]) -> State:
-        """Teach the photos of a zip or tar file of class folders, as one change. Unreadable ones are passed over."""
+        """Teach the photos of a zip or tar file of class folders, as one change. Unreadable ones are skipped."""
 
         def add() -> Receipt:
             known = service.classifier.now.data.all_classes

@@ -35,7 +35,7 @@ export function addToHeap(photos) {
   enqueue({ doing: "Sorting", waiting: photos.map((photo) => ({ ...photo, place: "label" })) }, async (job) => {
     const outcomes = await sendInBatches(job, send);
     const { new: added = [], already = [] } = Object.groupBy(outcomes, ({ status }) => status);
-    const repeats = already.length ? ` Passed over ${counted(already.length, "photo")} that it already had.` : "";
+    const repeats = already.length ? ` Skipped ${counted(already.length, "photo")} that it already had.` : "";
     return `Added ${counted(added.length, "photo")} to the heap.${repeats}`;
   });
 }

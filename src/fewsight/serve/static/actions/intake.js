@@ -39,7 +39,7 @@ export function receive(place, files) {
 
 function passedOver(files) {
   const what = files.length === 1 ? "is not a photo" : "are not photos";
-  return `Passed over ${counted(files.length, "file")} that ${what}: ${some(files.map(({ path }) => path))}.`;
+  return `Skipped ${counted(files.length, "file")} that ${what}: ${some(files.map(({ path }) => path))}.`;
 }
 
 function teachUnplaced(photos, labelFile) {

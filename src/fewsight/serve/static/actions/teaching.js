@@ -48,7 +48,7 @@ export function teachFolders(photos) {
   );
   const taken = new Set(labelled.map(({ file }) => file));
   const left = photos.filter(({ file }) => !taken.has(file)).map(({ path }) => path);
-  if (left.length) complain(`Passed over ${counted(left.length, "photo")} outside the class folders: ${some(left)}.`);
+  if (left.length) complain(`Skipped ${counted(left.length, "photo")} outside the class folders: ${some(left)}.`);
   teachLabelled(labelled);
 }
 
