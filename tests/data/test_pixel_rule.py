@@ -189,7 +189,9 @@ def test_the_first_rule_reads_as_it_did_and_says_what_it_loses():
         (deep_png(np.dstack([THERMAL] * 3)), THERMAL >> 8),
         (white_drawing, 255),
     ):
-        assert (read(image, PixelRule(version=1))[..., 0] == expected).all() and "nearly blank" in warnings_of(image, PixelRule(version=1))
+        assert (read(image, PixelRule(version=1))[..., 0] == expected).all() and "nearly blank" in warnings_of(
+            image, PixelRule(version=1)
+        )
     with pytest.raises(ImageError, match="from 0 to 1"):
         read(GREY * 2.0, PixelRule(version=1))
 
