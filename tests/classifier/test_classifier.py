@@ -248,6 +248,7 @@ def test_deep_images_are_read_by_the_stored_rule(backbone, tmp_path):
 
     fitted = FewShotClassifier(backbone).fit(thermal(KNOWN[0]), KNOWN[1])
     fitted.save(tmp_path / "a.fewsight")
-    loaded, queries = FewShotClassifier.load(tmp_path / "a.fewsight"), thermal(NEW[0])
-    assert loaded.score(queries, NEW[1]) > 0.8
+    images, labels = samples(range(20, 24), range(5, 55))
+    loaded, queries = FewShotClassifier.load(tmp_path / "a.fewsight"), thermal(images)
+    assert loaded.score(queries, labels) > 0.9
     assert np.allclose(loaded.predict_proba(queries), fitted.predict_proba(queries))

@@ -122,9 +122,9 @@ def test_good_photos_are_not_guessed_among_others(photos, stored, tmp_path, caps
 @pytest.mark.parametrize(
     ("settings", "arguments", "cause"),
     [
-        ({}, {"images": [good(0), good(0)]}, "2 different good photos"),
-        ({}, {"labels": ["a", "b"]}, "good photos only"),
-        ({}, {"images": ["absent.png"] * 1001}, "over the limit of 1,000"),
+        ({}, {"X": [good(0), good(0)]}, "2 different good photos"),
+        ({}, {"y": ["a", "b"]}, "good photos only"),
+        ({}, {"X": ["absent.png"] * 1001}, "over the limit of 1,000"),
         ({}, {"unlabelled": [good(2)]}, "unlabelled"),
         ({}, {"descriptions": {"good": "a tile"}}, "no description"),
         ({"head": "probe"}, {}, "no head or framing"),
@@ -133,4 +133,4 @@ def test_good_photos_are_not_guessed_among_others(photos, stored, tmp_path, caps
 )
 def test_what_one_class_cannot_use_is_refused(backbone, settings, arguments, cause):
     with pytest.raises(FewsightError, match=cause):
-        FewShotClassifier(backbone, one_class=True, **settings).fit(**{"images": [good(0), good(1)]} | arguments)
+        FewShotClassifier(backbone, one_class=True, **settings).fit(**{"X": [good(0), good(1)]} | arguments)

@@ -72,9 +72,8 @@ class PatchBank:
 
     def distances(self, layer: Patches, grids: Tensor, without: int | None = None) -> Tensor:
         """One layer's [Q, H, W, C] -> each patch's mean cosine distance to its best match in the nearest photos."""
-        patches = unit(
-            grids.float()
-        )  # again, since half precision changes a length by more than similar patches differ
+        # Normalised again, since half precision changes a length by more than similar patches differ.
+        patches = unit(grids.float())
         cosines = [
             (patches @ unit(photos.flatten(0, 1).float()).T).unflatten(-1, (len(photos), -1)).amax(-1)
             for photos in self.good[layer.reads].split(_PHOTOS_AT_ONCE)

@@ -43,15 +43,15 @@ def test_a_photo_is_embedded_once_across_the_commands(capsys, classifier_file, h
 
 @pytest.mark.parametrize(("framing", "squares"), [("auto", 12), ("centre", 0)])
 def test_an_update_from_the_cache_keeps_the_same_embeddings(backbone, run, heap, embedded, framing, squares):
-    files, galleries = sorted(heap.iterdir()), []
+    files = sorted(heap.iterdir())
     classifier = FewShotClassifier([backbone, run], framing=framing, precision="float32").fit(*samples([20, 21], [0]))
-    for _ in range(2):
-        embedded()
-        galleries.append(classifier.update(files, [20] * 12)._classifier.now.data.gallery.tensors)
-        count = embedded()
-        classifier.undo().suggest(heap)
-    assert count == squares
-    torch.testing.assert_close(*galleries, atol=2e-3, rtol=2e-3)
+    classifier.suggest(heap)
+    embedded()
+    cached = classifier.update(files, [20] * 12)._classifier.now.data.gallery.tensors
+    assert embedded() == squares
+    fresh = classifier.undo().set_params(cache=False).update(files, [20] * 12)._classifier.now.data.gallery.tensors
+    assert embedded() == 24 + squares
+    torch.testing.assert_close(cached, fresh, atol=2e-3, rtol=2e-3)
 
 
 def test_a_full_cache_keeps_the_start_of_a_heap_and_a_damaged_one_costs_only_time(
@@ -59,7 +59,7 @@ def test_a_full_cache_keeps_the_start_of_a_heap_and_a_damaged_one_costs_only_tim
 ):
     database = tmp_path / "cache/embedding-cache/embeddings.sqlite"
     wanted = [each.path for each in classifier.suggest(heap, 3)]
-    monkeypatch.setattr(cache, "MAX_BYTES", database.stat().st_size * 0.7)
+    monkeypatch.setattr(cache, "MAX_BYTES", database.stat().st_size - 4096)  # one page too few
     shutil.rmtree(database.parent)
     for _ in range(2):
         embedded()

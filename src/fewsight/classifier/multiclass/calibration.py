@@ -44,9 +44,8 @@ def weights_without_holdout(members: list[Member], photos: Embeddings) -> Weight
     gains = torch.zeros(len(members))
     for number, member in enumerate(members):
         if member.weight_if_agreeing and len(photos[POOLED]) >= _MIN_TO_COMPARE:
-            agreement = _pair_similarities(photos[member.reads]) @ _pair_similarities(
-                photos[of_backbone(POOLED, member.backbone)]
-            )
+            pooled = photos[of_backbone(POOLED, member.backbone)]
+            agreement = _pair_similarities(photos[member.reads]) @ _pair_similarities(pooled)
             share = (agreement - _MIN_AGREEMENT) / (_FULL_AGREEMENT - _MIN_AGREEMENT)
             gains[number] = member.weight_if_agreeing * share.clamp(0, 1)
     if gains.any():
@@ -90,11 +89,8 @@ def out_of_fold_probabilities(members: list[Member], held: HeldOut) -> Tensor:
     probabilities = torch.empty(held.scores.shape[1:3])
     for fold in held.folds.unique():
         asked = held.folds == fold
-        view, weights = (
-            default_weights(members)
-            if asked.all()
-            else choose_weights(members, held.scores[:, ~asked], held.labels[~asked])
-        )
+        others = held.scores[:, ~asked], held.labels[~asked]
+        view, weights = default_weights(members) if asked.all() else choose_weights(members, *others)
         probabilities[asked] = (held.scores[view, asked] @ weights).softmax(1)
     return probabilities
 
@@ -112,8 +108,8 @@ def _fit_weights(members: list[Member], scores: Tensor, labels: Tensor) -> tuple
     """The most probable non-negative weights under a normal prior, and their loss. ``scores`` [H, N, members]."""
     spreads = scores.std((0, 1)).clamp_min(1e-6).tolist()
     priors = [
-        (e.weight, e.prior_std) if e.prior_std else (2 / spread, 3 / spread)
-        for e, spread in zip(members, spreads, strict=True)
+        (member.weight, member.prior_std) if member.prior_std else (2 / spread, 3 / spread)
+        for member, spread in zip(members, spreads, strict=True)
     ]
     centre, prior_std = torch.tensor(priors).T
     # Platt's softened targets: H right answers do not show that the next is right. His rule adds one wrong answer,
