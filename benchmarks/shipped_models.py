@@ -1,8 +1,9 @@
-"""Test shipped models on CIFAR-FS, and keep their figures in results/models/. NAME=RUN first ships that run's weights.
+"""Test shipped models, and keep their figures in results/models/. NAME=RUN first ships that run's weights.
 
-python benchmarks/shipped_models.py data/cifar_fs NAME[=RUN] ...
+python benchmarks/shipped_models.py data/cifar_fs NAME[=RUN] ... [--episodes 2000]
 """
 
+import argparse
 import hashlib
 import sys
 from pathlib import Path
@@ -21,11 +22,12 @@ def ship(run: str, file: Path) -> None:
     save_half_precision(run, file)
 
 
-def measure(file: Path, data: str) -> dict[str, object]:
+def measure(file: Path, data: str, episodes: int) -> dict[str, object]:
     card, tests = MODEL_FORMAT.read_header(file), []
     for shots in (1, 5):
-        result = fewsight.evaluate(file.stem, data, shots=shots, episodes=2000, precision="float32")
-        command = f"fewsight evaluate {file.stem} --data {data} --shots {shots} --episodes 2000 --precision float32"
+        result = fewsight.evaluate(file.stem, data, shots=shots, episodes=episodes, precision="float32")
+        options = f"--shots {shots} --episodes {episodes} --precision float32"
+        command = f"fewsight evaluate {file.stem} --data {data} {options}"
         tests.append({"command": command, "seed": result.seed, "accuracy": result.accuracy, "ci95": result.ci95})
         print(result)
     training = card.run.model_dump(include={"command", "seed", "hardware", "precision", "threads"})
@@ -33,13 +35,19 @@ def measure(file: Path, data: str) -> dict[str, object]:
         "sha256": hashlib.sha256(file.read_bytes()).hexdigest(),
         "weights": sum(weight.numel() for weight in fewsight.load_model(file).parameters()),
         "training": training | {"steps": card.total_steps, "seconds": card.total_seconds},
+        "data_mark": result.data_mark,
         "tests": tests,
     }
 
 
 if __name__ == "__main__":
-    for name, _, source in (word.partition("=") for word in sys.argv[2:]):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data")
+    parser.add_argument("models", nargs="+")
+    parser.add_argument("--episodes", type=int, default=2000)
+    asked = parser.parse_args()
+    for name, _, source in (word.partition("=") for word in asked.models):
         shipped = ROOT / "src/fewsight/models/shipped" / f"{name}.safetensors"
         if source:
             ship(source, shipped)
-        write_json(ROOT / "results/models" / f"{name}.json", measure(shipped, sys.argv[1]))
+        write_json(ROOT / "results/models" / f"{name}.json", measure(shipped, asked.data, asked.episodes))
