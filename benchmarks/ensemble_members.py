@@ -33,7 +33,7 @@ from fewsight.classifier.photos import as_photos
 from fewsight.classifier.presets import PRESETS
 from fewsight.core.device import Runtime
 
-DRAWS = {1: 40, 5: 10}  # by the number of shots
+DRAWS = {1: 40, 5: 10, 20: 10}  # by the number of shots; a set with too few photos sits a number out
 WHOLE = "Nothing"
 
 
@@ -66,8 +66,8 @@ def measure(
     gallery = embedder.embed_gallery(
         as_photos(photos.paths), photos.labels, Gallery(), skip_unreadable=False, cache=True
     )[0]
-    for shots, draws in DRAWS.items():
-        for seed in range(draws):
+    for shots in (shots for shots in DRAWS if shots < gallery.labels.bincount().min()):
+        for seed in range(DRAWS[shots]):
             random = np.random.default_rng(seed)
             order = [random.permutation(np.flatnonzero(labels == label)).tolist() for label in gallery.classes]
             parts = (slice(shots), slice(shots, None))
@@ -98,16 +98,17 @@ def main() -> None:
     variants |= {f"All that `fit` leaves out: {', '.join(sorted(retired))}": retired} if retired else {}
     results, rows = {photos.name: measure(data, photos, variants) for photos in asked.sets}, []
     for shots in DRAWS:
-        for variant in variants:
-            changes = {name: np.subtract(own[shots, variant], own[shots, WHOLE]) for name, own in results.items()}
+        sets = {name: own for name, own in results.items() if (shots, WHOLE) in own}
+        for variant in variants if sets else []:
+            changes = {name: np.subtract(own[shots, variant], own[shots, WHOLE]) for name, own in sets.items()}
             overall = np.mean(list(changes.values()), axis=0)
-            accuracy = np.mean([own[shots, variant] for own in results.values()])
+            accuracy = np.mean([own[shots, variant] for own in sets.values()])
             row = {"Shots": shots, "Left out": variant, "Mean accuracy": accuracy}
             if variant != WHOLE:
                 row |= {"Change": estimate(overall.mean(), 1.96 * sem(overall))}
-                row |= {f"On {name}": change.mean() for name, change in changes.items()}
+                row |= {f"On {name}": round(change.mean(), 2) for name, change in changes.items()}
             rows.append(row)
-    budget = f"{DRAWS[1]} draws at 1 shot and {DRAWS[5]} at 5, from seed 0 up, in float32, on pretrained backbones"
+    budget = f"Draws by the number of shots: {DRAWS}, from seed 0 up, in float32, on pretrained backbones"
     save_result(f"ensemble-members-{asked.preset}", rows, budget=budget)
 
 

@@ -57,6 +57,15 @@ def test_so_does_one_with_several_backbones_words_unlabelled_photos_turns_and_an
     assert not [key for key in model.data.gallery.tensors if "-3" in key]
 
 
+@stored("everything.fewsight")
+def test_an_edit_that_drops_the_adapter_keeps_the_old_file(capsys, file, tmp_path):
+    edited = shutil.copy(file, tmp_path / "a.fewsight")
+    outcome = command(capsys, "update", edited, "--refit")
+    (backup,) = tmp_path.glob("a-fine-tuned-*.fewsight")
+    assert outcome.status == 0 and backup.name in outcome.err
+    assert backup.read_bytes() == file.read_bytes() != edited.read_bytes()
+
+
 @pytest.mark.parametrize(("rate", "flags"), [(0.05, "000111101111"), (0.5, "111111111111")])
 def test_a_first_version_flags_the_photos_that_its_release_did(rate, flags):
     classifier = FewShotClassifier.load(FORMATS / "v1/auto.fewsight", precision="float32")

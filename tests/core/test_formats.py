@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from fewsight import FewShotClassifier, FewsightError
 from fewsight.core.formats import FileFormat
+from fewsight.core.migrations import MIGRATIONS
 from tests.helpers.stored import FORMATS
 
 
@@ -48,9 +49,10 @@ class Renamed(BaseModel):
     added: int = 7
 
 
-def test_an_older_header_passes_through_each_later_migration(tmp_path):
+def test_an_older_header_passes_through_each_later_migration(tmp_path, monkeypatch):
     (tmp_path / "a.json").write_text('{"format": "fewsight-thing", "version": 1, "old": 3}')
-    latest = FileFormat("thing", 3, Renamed, {1: lambda header: {"new": header["old"]}})
+    monkeypatch.setitem(MIGRATIONS, ("thing", 1), lambda header: {"new": header["old"]})
+    latest = FileFormat("thing", 3, Renamed)
     assert latest.read_json(tmp_path / "a.json") == Renamed(new=3, added=7)
     latest.write_json(tmp_path / "a.json", Renamed(new=4))
     assert latest.read_json(tmp_path / "a.json").new == 4

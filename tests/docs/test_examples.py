@@ -105,10 +105,9 @@ def files(hub, data, run, tmp_path_factory):
     for number, name in enumerate(CLASSES):
         write_photos(root / "photos" / name, number, range(4))
         write_photos(root / "held-back" / name, number, range(4, 6))
-        write_photos(root / "heap", number, range(10 + 4 * number, 14 + 4 * number))
+        write_photos(root / "new", number, range(10 + 4 * number, 14 + 4 * number))
         write_photos(root / "data/parts" / name, number, range(36))
     write_photos(root / "good", 0, range(8))
-    (root / "new").mkdir()
     for number, name in enumerate(["a.jpg", "b.jpg", "new.jpg", "new/IMG_0420.jpg", "washer.jpg"]):
         Image.fromarray(pattern(number, 99, side=32)).save(root / name)
     for name in ("cifar_fs", "mini_imagenet"):

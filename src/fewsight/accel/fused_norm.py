@@ -1,6 +1,6 @@
 """Fused BatchNorm, 2 × 2 max-pooling and LeakyReLU for training on a CPU.
 
-Run separately, they skip the unpooled map about 10 times, and take longer than the convolution. Fused, they take
+Run separately, they pass over the unpooled map about 10 times, and take longer than the convolution. Fused, they take
 3 passes. The sign of a channel's gamma determines whether pooling selects its largest or smallest input, so pooling
 happens in the same pass as the statistics, and only the pooled values are normalised.
 

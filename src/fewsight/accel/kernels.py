@@ -184,7 +184,7 @@ def _is_channels_last_on_cpu(maps: Tensor) -> bool:
 def _supports_convolution(conv: nn.Module, maps: Tensor, requirements: Requirements) -> bool:
     """Whether the convolution kernels apply: a padded 3 × 3 convolution in float32, on a few x86 cores.
 
-    torch's bfloat16 is as fast, except for second derivatives, which skip the unpooled map many times.
+    torch's bfloat16 is as fast, except for second derivatives, which pass over the unpooled map many times.
     """
     return (
         type(conv) is nn.Conv2d

@@ -29,7 +29,7 @@ from fewsight.classifier.header import ClassifierConfig, Header
 from fewsight.classifier.history import Change, History, Snapshot, forget_change, recall_change, remember_change
 from fewsight.classifier.kinds import fit_model, kind_of
 from fewsight.classifier.labels import resolve_labels
-from fewsight.classifier.legacy import warn_if_fine_tuned
+from fewsight.classifier.legacy import keep_if_fine_tuned
 from fewsight.classifier.model import FittedModel
 from fewsight.classifier.photos import Photo
 from fewsight.classifier.placing import Link
@@ -316,10 +316,9 @@ class Classifier:
             model = None
         else:
             previous = None if in_full else self.now.model
-            if not (model := previous and _relabelled(previous, data)):
-                warn_if_fine_tuned(self.now.model)
-                model = fit_model(data, previous)
+            model = (previous and _relabelled(previous, data)) or fit_model(data, previous)
             data = model.data
+        keep_if_fine_tuned(self.now.model, model, self.path)
         if self.path:
             try:
                 write_classifier(self.path, data, model)

@@ -416,7 +416,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         Example:
             ```python
-            print(classifier.sort("heap/", "sorted/").counts)
+            print(classifier.sort("new/", "sorted/").counts)
             ```
         """
         named = _listed(paths)
@@ -441,7 +441,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         Example:
             ```python
-            for suggestion in classifier.suggest("heap/", count=10):
+            for suggestion in classifier.suggest("new/", count=10):
                 print(suggestion.path, suggestion.guess, suggestion.reason)
             ```
         """

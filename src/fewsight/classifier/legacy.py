@@ -5,16 +5,20 @@ would be, without the retired ensemble members and without a fine-tuned backbone
 """
 
 import io
+import shutil
+import zlib
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
 from fewsight.classifier.alignment import SIDE, make_sketch
 from fewsight.classifier.embedding import Embedder
@@ -22,24 +26,58 @@ from fewsight.classifier.gallery import POOLED, Gallery, of_backbone, turned
 from fewsight.classifier.header import Header
 from fewsight.classifier.model import FittedModel
 from fewsight.classifier.multiclass.data import MultiClassData
-from fewsight.classifier.multiclass.members import Branches, Extremes, Layout, Member, Pooled, Probe, Texture
+from fewsight.classifier.multiclass.members import Extremes, Member, Pooled, Probe, Texture, Whitened, earlier_layer
 from fewsight.classifier.multiclass.model import MultiClassModel
 from fewsight.classifier.photos import SIGNATURE, SKETCH
 from fewsight.classifier.training_data import TrainingData
 from fewsight.core.errors import FewsightError
+from fewsight.core.features import Features, FeatureShape
+from fewsight.core.files import replacing
 from fewsight.core.progress import log
 from fewsight.methods import State
+from fewsight.methods.mlcn import MLCN, MLCNSettings
+from fewsight.methods.ops.vectors import unit
 from fewsight.models.encoder import Encoder
 from fewsight.models.loading import LoadedBackbone
 
 _ADAPTER_FILE = "adapter.safetensors"
 
 
+class _Branches(Whitened):
+    """MLCN's self- and pattern-correlation vectors."""
+
+    name = reads = "branches"
+    weight = 0.5
+
+    def __init__(self, shape: FeatureShape) -> None:
+        self.mlcn = MLCN(shape, MLCNSettings())
+
+    def embed(self, features: Features) -> Tensor:
+        return unit(self.mlcn.pooled_branches(features)).flatten(1)
+
+
+class _Layout(Whitened):
+    """An earlier layer's means over the four quarters of the photo."""
+
+    name = reads = "layout"
+    weight = 0.0
+    learns_from_turns = False  # a turn moves the quarters
+
+    def embed(self, features: Features) -> Tensor:
+        return unit(F.adaptive_avg_pool2d(earlier_layer(features).cpu(), 2).flatten(1))
+
+
+class _Probe(Probe):
+    """The probe as one member among others."""
+
+    weight, prior_std = 0.3, 0.25
+
+
 def released_members(number: int, backbone: LoadedBackbone) -> list[Member]:
     """Every member that any release has fitted on the backbone with this number."""
     if number:
-        return [Probe(), Pooled(), Texture(), Layout()]
-    return [Probe(), Pooled(), Branches(backbone.encoder.shape), Extremes(), Texture(), Layout()]
+        return [_Probe(), Pooled(), Texture(), _Layout()]
+    return [_Probe(), Pooled(), _Branches(backbone.encoder.shape), Extremes(), Texture(), _Layout()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,10 +125,16 @@ def with_sketches(gallery: Gallery) -> Gallery:
     return replace(gallery, tensors=gallery.tensors | {SKETCH: blanks})
 
 
-def warn_if_fine_tuned(model: FittedModel | None) -> None:
-    """For a model that is about to be fitted again."""
-    if isinstance(model, FineTunedModel):
-        log.warning("This fit leaves out the fine-tuned copy of the backbone, since fine-tuning is no longer offered.")
+def keep_if_fine_tuned(old: FittedModel | None, new: FittedModel | None, path: Path | None) -> None:
+    """Before an edit replaces a fine-tuned model in the file at ``path``: no undo could make that model again."""
+    if not isinstance(old, FineTunedModel) or isinstance(new, FineTunedModel):
+        return
+    log.warning("This fit leaves out the fine-tuned copy of the backbone, since fine-tuning is no longer offered.")
+    if path:
+        backup = path.with_stem(f"{path.stem}-fine-tuned-{zlib.crc32(path.read_bytes()):08x}")
+        with replacing(backup) as partial:
+            shutil.copy(path, partial)
+        log.warning(f"The classifier as it was is kept in {backup}.")
 
 
 def upgraded(data: TrainingData) -> TrainingData:

@@ -160,21 +160,21 @@ def unlabelled_photos(paths: Iterable[str], outputs: Collection[Path] = ()) -> l
         return any(map(is_sorted, below)) or not outputs.isdisjoint([real(folder), *real(folder).parents])
 
     photos: dict[tuple[Path, str], Photo] = {}
-    passed_over = []
+    skipped = []
     for path in paths:
         for photo in loose_photos([path]):
             file = file_of(photo)
             if is_output(file.parent, Path(path)):
-                passed_over.append(photo.name)
+                skipped.append(photo.name)
             else:
                 photos.setdefault((real(file.parent), file.name), photo)
-    if passed_over and not photos:
+    if skipped and not photos:
         raise FewsightError(
-            f"All of these photos are in sorted folders already: {some(passed_over, 3)}. "
+            f"All of these photos are in sorted folders already: {some(skipped, 3)}. "
             "To sort them again, name their own folder, and a new one to sort into."
         )
-    if passed_over:
-        log.info(f"Skipped {counted(len(passed_over), 'photo')} in sorted folders, such as {passed_over[0]}.")
+    if skipped:
+        log.info(f"Skipped {counted(len(skipped), 'photo')} in sorted folders, such as {skipped[0]}.")
     return list(photos.values())
 
 

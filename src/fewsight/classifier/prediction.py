@@ -15,7 +15,7 @@ class Prediction:
         probability: That class's probability, from 0 to 1.
         unknown: Whether the image looks like none of the labelled photos. With one class, whether it has a defect.
         probabilities: Every class's probability, in the order of the classifier's ``classes_``.
-        novelty: The number behind ``unknown``, from 0 up: higher is stranger. Compare it only within one classifier.
+        novelty: The number behind ``unknown``, from 0 up: higher is more unusual. Compare it within one classifier.
 
     Example:
         ```python

@@ -78,7 +78,7 @@ class Sorting:
 
     Example:
         ```python
-        sorting = classifier.sort("heap/", "sorted/", target_accuracy=0.9)
+        sorting = classifier.sort("new/", "sorted/", target_accuracy=0.9)
         print(sorting.counts["_unsure"], sorting.threshold, *sorting.cautions)
         ```
     """

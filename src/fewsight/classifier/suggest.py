@@ -46,7 +46,7 @@ class Suggestion:
 
     Example:
         ```python
-        paths = [suggestion.path for suggestion in classifier.suggest("heap/", count=10)]
+        paths = [suggestion.path for suggestion in classifier.suggest("new/", count=10)]
         classifier.update(paths, [input(f"What is {path}? ") for path in paths])
         ```
     """

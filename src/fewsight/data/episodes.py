@@ -200,7 +200,7 @@ class Episode(NamedTuple):
 class EpisodeSampler(Sampler[list[int]]):
     """A batch sampler whose batches are episodes: first the shots, class after class, and then the queries.
 
-    Each skip it draws new episodes. They depend only on the seed and on their numbers, so with the same seed and
+    Each pass over it draws new episodes. They depend only on the seed and on their numbers, so with the same seed and
     the same order of images they are the episodes that `train` draws. To resume a loop, set `next_episode`.
 
     Args:

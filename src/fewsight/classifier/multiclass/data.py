@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fewsight.classifier.multiclass.head import HeadMember
-from fewsight.classifier.multiclass.members import Branches, Extremes, Layout, Member, Pooled, Probe, Regions, Texture
+from fewsight.classifier.multiclass.members import Extremes, Member, Pooled, Probe, Regions, Texture
 from fewsight.classifier.multiclass.text import Names, prompt_for
 from fewsight.classifier.photos import Photo, labelled_photos
 from fewsight.classifier.presets import TEXT_BACKBONE
@@ -24,11 +24,9 @@ from fewsight.models.network import needs_names
 MembersOf = Callable[[int, LoadedBackbone], list[Member]]
 
 
-def standard_members(number: int, backbone: LoadedBackbone) -> list[Member]:
+def standard_members(number: int, _: LoadedBackbone) -> list[Member]:
     """The members that the head "auto" has on the backbone with this number."""
-    if number:
-        return [Probe(), Pooled(), Texture(), Layout()]
-    return [Probe(), Pooled(), Branches(backbone.encoder.shape), Extremes(), Texture(), Layout()]
+    return [Pooled(), Texture()] if number else [Pooled(), Extremes(), Texture()]
 
 
 class MultiClassData(TrainingData):
@@ -84,7 +82,7 @@ class MultiClassData(TrainingData):
         if head == "auto":
             return self.ensemble_of(standard_members)
         if head == "probe":
-            return [Probe(alone=True).on(number) for number in range(len(self.backbones))]
+            return [Probe().on(number) for number in range(len(self.backbones))]
         if head not in HEADS and head not in HEADS.complete():
             advice = "If it is your own, load it with --plugin."
             raise UsageError(f"There is no head '{head}'. {suggest(head, ['auto', 'probe', *HEADS])} {advice}")

@@ -73,7 +73,7 @@ def _usable_members(data: MultiClassData) -> list[Member]:
         if isinstance(member, HeadMember) and data.text_reader is not None:
             member.texts = ClassTexts(data.vectors_of(classes), data.backbones[0].text_scale or 1)
         if not isinstance(member, Names):
-            if member.reads in gallery.tensors and member.worth_fitting(len(gallery.entries), len(classes)):
+            if member.reads in gallery.tensors:
                 members.append(member)
         elif data.text_vectors:
             members.append(member.with_texts(data.vectors_of(classes), gallery.tensors[member.reads], gallery.labels))

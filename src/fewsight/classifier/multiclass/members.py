@@ -15,14 +15,12 @@ from torch.nn import functional as F
 from fewsight.classifier.embedding import Extractor
 from fewsight.classifier.gallery import of_backbone
 from fewsight.classifier.model import RegionVectors
-from fewsight.core.features import Features, FeatureShape
+from fewsight.core.features import Features
 from fewsight.methods import State
-from fewsight.methods.mlcn import MLCN, MLCNSettings
 from fewsight.methods.ops.regions import grid_regions
 from fewsight.methods.ops.vectors import chunks, cosine, principal_axes, standardise, unit
 
 _MAX_DIRECTIONS = 384  # wider vectors are redundant, so the ridge does not shrink with their width
-_MAX_PHOTOS_TIMES_CLASSES = 2_500_000  # its cost grows with this product, the others' with the photos alone
 _SIDE = 8
 _DIRECTIONS = 128
 _FOREGROUND_SHARPNESS = 1.5
@@ -47,9 +45,6 @@ class Member(Extractor):
     def on(self, backbone: int) -> Self:
         self.name = of_backbone(self.name, backbone)
         return super().on(backbone)
-
-    def worth_fitting(self, photos: int, classes: int) -> bool:
-        return True
 
     def fit(self, support: Tensor, labels: Tensor, classes: int) -> State:
         """Half-precision ``support`` [n, V, *F], with the queries' framing first; sorted ``labels`` [n]."""
@@ -139,19 +134,6 @@ class Pooled(Whitened):
     name, weight = "pooled", 6.0
 
 
-class Branches(Whitened):
-    """MLCN's self- and pattern-correlation vectors."""
-
-    name = reads = "branches"
-    weight = 0.5
-
-    def __init__(self, shape: FeatureShape) -> None:
-        self.mlcn = MLCN(shape, MLCNSettings())
-
-    def embed(self, features: Features) -> Tensor:
-        return unit(self.mlcn.pooled_branches(features)).flatten(1)
-
-
 class Extremes(Whitened):
     """Each channel's highest and lowest value anywhere in the photo, which keep a small detail that a mean loses."""
 
@@ -172,32 +154,14 @@ class Texture(Whitened):
         return unit(earlier_layer(features).mean((2, 3)))
 
 
-class Layout(Whitened):
-    """An earlier layer's means over the four quarters of the photo."""
-
-    name = reads = "layout"
-    weight = 0.0
-    learns_from_turns = False  # a turn moves the quarters
-
-    def embed(self, features: Features) -> Tensor:
-        return unit(F.adaptive_avg_pool2d(earlier_layer(features).cpu(), 2).flatten(1))
-
-
 def earlier_layer(features: Features) -> Tensor:
     return features.grid if features.earlier is None else features.earlier
 
 
 class Probe(Member):
-    """Logistic regression with C = 100 on the unit pooled vector."""
+    """Logistic regression with C = 100 on the unit pooled vector. It is the only member of the head "probe"."""
 
     name = "probe"
-
-    def __init__(self, alone: bool = False) -> None:
-        self.alone = alone
-        self.weight, self.prior_std = (1.0, None) if alone else (0.3, 0.25)
-
-    def worth_fitting(self, photos: int, classes: int) -> bool:
-        return self.alone or photos * classes <= _MAX_PHOTOS_TIMES_CLASSES
 
     def fit(self, support: Tensor, labels: Tensor, classes: int) -> State:
         return self._solve(support, labels, classes)
