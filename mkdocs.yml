@@ -3,6 +3,11 @@ site_description: Few-shot image classification
 strict: true
 use_directory_urls: false # so that the built site also works from a folder
 
+hooks: [docs/generate.py]
+exclude_docs: |
+  generate.py
+  __pycache__/
+
 theme:
   name: material
   font: false
@@ -19,6 +24,8 @@ validation:
   anchors: warn
 
 markdown_extensions:
+  - pymdownx.snippets:
+      check_paths: true
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -32,6 +39,7 @@ plugins:
           paths: [src]
           options:
             filters: ["!^_"]
+            heading_level: 3
             members_order: source
             merge_init_into_class: true
             separate_signature: true
@@ -44,64 +52,31 @@ nav:
       - index.md
       - tutorial.md
       - first-comparison.md
-      - glossary.md
-  - Classifiers:
-      - classifier.md
-      - unknown.md
-      - one-class.md
-      - heaps.md
-      - copies.md
+  - Classifier guides:
       - accuracy.md
-      - labelled-photos.md
-      - images.md
-      - backbones.md
+      - unknown.md
       - explanations.md
-      - classifier-python.md
+      - sorting.md
       - onnx.md
-      - page.md
       - server.md
-  - Research:
-      - data.md
-      - benchmarks-data.md
+  - Research guides:
+      - benchmarks.md
       - recipes.md
-      - pretrained-training.md
-      - protocols.md
-      - research-python.md
+      - evaluation.md
       - experiments.md
-      - Bring your own:
-          - own-method.md
-          - own-backbone.md
-          - own-loop.md
-          - imported-weights.md
-          - sweeps.md
-      - Methods:
-          - methods.md
-          - mlcn.md
-          - qpn.md
-          - paper-recipes.md
-  - Results:
-      - results.md
-      - results/claims.md
-      - results/mlcn.md
-      - results/qpn.md
-      - results/methods.md
-      - results/pretrained.md
-      - results/pretrained-heads.md
-      - results/classifier.md
-      - results/heaps.md
-      - results/deployment.md
-      - performance.md
+      - extending.md
   - Reference:
       - commands.md
-      - classifier-commands.md
-      - research-commands.md
       - python.md
-      - reference/classifier.md
-      - reference/research.md
-      - reference/extending.md
+      - data.md
       - formats.md
-      - classifier-file.md
-      - run-folder.md
+      - classifier.md
+      - methods.md
+      - mlcn.md
+      - qpn.md
+  - Results:
+      - results.md
+      - performance.md
   - Development:
       - architecture.md
       - development.md

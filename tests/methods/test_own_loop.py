@@ -171,5 +171,3 @@ def test_the_example(data, tmp_path, monkeypatch):
         assert fewsight.evaluate(file, data, episodes=10).accuracy > 40
     finally:
         BACKBONES.pop("small", None)
-    source = example.read_text(encoding="utf-8")
-    assert len(source.splitlines()) < 40 and source in (example.parents[1] / "docs/own-loop.md").read_text("utf-8")

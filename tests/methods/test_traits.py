@@ -1,7 +1,6 @@
 """A head declares itself by `Traits`, and training and evaluation act on them."""
 
 from dataclasses import fields
-from pathlib import Path
 
 import pytest
 import torch
@@ -84,9 +83,8 @@ def test_a_trait_that_is_set_as_an_attribute_is_refused_and_not_ignored(flag, ad
         make_head("old", (4, 2, 2))
 
 
-def test_the_manual_describes_every_trait():
-    page = (Path(__file__).parents[2] / "docs/own-method.md").read_text(encoding="utf-8")
-    assert [field.name for field in fields(Traits) if f"\n| `{field.name}` |" not in page] == []
+def test_the_reference_describes_every_trait():
+    assert [field.name for field in fields(Traits) if f" {field.name}: " not in Traits.__doc__] == []
 
 
 @pytest.mark.parametrize("name", sorted(HEADS))

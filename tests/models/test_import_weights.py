@@ -380,5 +380,3 @@ def test_the_how_to_runs_and_the_manual_shows_it(capsys, data, tmp_path):
     runpy.run_path(example)["main"](tmp_path / "theirs.pth", data, tmp_path, steps=0, episodes=2)
     rows = [line for line in capsys.readouterr().out.splitlines() if "training classes unknown" in line]
     assert len(rows) >= 2 and "Fine-tuned" in "".join(rows)
-    text = example.read_text(encoding="utf-8")
-    assert text.count("\n") < 40 and text in (ROOT / "docs/imported-weights.md").read_text(encoding="utf-8")

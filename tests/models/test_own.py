@@ -222,9 +222,7 @@ def test_the_command_checks_a_plugins_backbone(capsys):
     assert status == 2 and "only the backbone's settings" in error
 
 
-def test_the_how_to_runs_and_is_shown_as_it_is(data, tmp_path, monkeypatch, capsys):
+def test_the_manuals_example_runs(data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(EXAMPLE), str(data), str(tmp_path), "2"])
     runpy.run_path(str(EXAMPLE), run_name="__main__")
     assert "5-way 5-shot" in capsys.readouterr().out
-    code = EXAMPLE.read_text(encoding="utf-8")
-    assert code.count("\n") < 40 and code in (ROOT / "docs/own-backbone.md").read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The command itself behind nginx, with TLS, a token and a prefix, as docs/page.md sets it up."""
+"""The command itself behind nginx, with TLS, a token and a prefix, as docs/server.md sets it up."""
 
 import re
 import shutil
@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests.helpers.commands import served
 from tests.page.acting import button, card, drop, status
 
-MANUAL = Path(__file__).parents[2] / "docs/page.md"
+MANUAL = Path(__file__).parents[2] / "docs/server.md"
 AROUND = """daemon off; master_process off; pid nginx.pid; error_log stderr notice; events {}
 http { access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .;
 scgi_temp_path .; %s }"""

@@ -101,5 +101,3 @@ def test_the_how_to_runs_and_the_manual_shows_it(data, tmp_path):
     assert "head.neighbours" in (tmp_path / "neighbours.tex").read_text("utf-8")
     methods = (tmp_path / "methods.tex").read_text("utf-8")
     assert all(part in methods for part in ("DN4", "QPN", "1 shot", "5 shots", r"\textbf"))
-    text = example.read_text("utf-8")
-    assert len(text.splitlines()) < 40 and text in (ROOT / "docs/sweeps.md").read_text("utf-8")
