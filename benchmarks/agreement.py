@@ -1,12 +1,11 @@
-"""How often fewsight and EasyFSL give the same answer. Rewrites its part of docs/methods.md.
+"""How often fewsight and EasyFSL 1.5 give different answers, for the ten methods that they share.
 
-    pip install easyfsl==1.5.0
-    python benchmarks/agreement.py CIFAR_FS_FOLDER
+    python benchmarks/agreement.py data/cifar_fs
 
-Where the two differ by design, the stated difference is taken out of the peer, to show that nothing else is left.
+Both get the same features, episodes and weights, with EasyFSL's settings where ours can take them. Where the two differ
+by design, the stated difference is then taken out of EasyFSL, to show that nothing else is left.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from easyfsl import methods as peer
 from easyfsl.modules import MultiHeadAttention
-from measuring import RESULTS, result_section, rewrite, save_result
+from measuring import command_line, save_result
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -142,10 +141,9 @@ def main(data: Path) -> None:
         rows.append(row)
     budget = f"100 {WAYS}-way {SHOTS}-shot episodes of validation classes, with {episodes.queries.numel():,} queries"
     save_result("agreement", rows, budget=budget, seeds=[0])
-    rewrite("methods.md", "agreement", result_section(RESULTS / "agreement.json"))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2 or not Path(sys.argv[1]).is_dir():
-        sys.exit(__doc__)
-    main(Path(sys.argv[1]))
+    parser = command_line(__doc__)
+    parser.add_argument("data", type=Path)
+    main(parser.parse_args().data)

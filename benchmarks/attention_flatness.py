@@ -1,35 +1,37 @@
 """How flat each MLCN branch's attention is, on 5-way 1-shot episodes of the validation classes.
 
-python benchmarks/attention_flatness.py data/cifar_fs MODEL...
+    python benchmarks/attention_flatness.py data/cifar_fs MODEL...
 
-A MODEL is a shipped model or a run folder. Flat attention is average pooling: it uses 100% of the positions, its
-largest weight is one even share, and its pooled vector makes an angle of 0 with the plain average.
+Flat attention is average pooling. "Positions used" is the exponential of the attention's entropy, as a share of the
+map, so flat attention uses 100%. Its largest weight is then one even share, and its pooled vector makes an angle of 0
+with the plain average of the same map. The figures are means over queries.
 """
 
-import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import save_result
+from measuring import command_line, save_result
 from torch import Tensor
 from torch.nn import functional as F
-from validation_episodes import fitted_episodes
 
 import fewsight
+from fewsight.data.decoded import decode_classes
+from fewsight.data.splits import evaluation_classes
 from fewsight.evaluation.protocol import Protocol
 from fewsight.methods.base import State
 from fewsight.methods.mlcn import MLCN
 from fewsight.models.card import ModelCard
-from fewsight.models.weights import MODEL_FORMAT, model_file, shipped_models
+from fewsight.models.network import FewShotModel
+from fewsight.models.weights import MODEL_FORMAT, model_file
 
 PROTOCOL = Protocol(ways=5, shots=1, queries=3, episodes=50, seed=0)
 
 
 def flatness(weights: Tensor, descriptors: Tensor) -> dict[str, float]:
-    """Of weights [..., M, C or 1] over the positions of descriptors [..., M, C], averaged over images."""
+    """The flatness of ``weights`` [..., M, C or 1] over M ``descriptors`` [..., M, C], averaged over images."""
     shares, positions = weights / weights.sum(-2, keepdim=True), weights.shape[-2]
     cosines = F.cosine_similarity((shares * descriptors).sum(-2), descriptors.mean(-2), dim=-1)
     return {
@@ -39,8 +41,18 @@ def flatness(weights: Tensor, descriptors: Tensor) -> dict[str, float]:
     }
 
 
+def fitted_episodes(model: FewShotModel, card: ModelCard, data: Path) -> Iterator[tuple[State, Tensor]]:
+    """For each episode: the head's state, and the queries' embeddings [Q, *F]."""
+    classes = evaluation_classes(data, "val", card.run.classes)
+    pixels = decode_classes(classes, model.encoder.preprocessing).pixels
+    episodes = PROTOCOL.draw(np.array(classes.counts))
+    for numbers in zip(episodes.support, episodes.queries, strict=True):
+        support, queries = (model.embed(torch.as_tensor(pixels[each.flatten()])) for each in numbers)
+        yield model.head.fit(support[None, :, None], torch.ones(1, len(support), 1, dtype=torch.bool)), queries
+
+
 def episode_flatness(head: MLCN, state: State, queries: Tensor) -> Iterator[tuple[str, dict[str, float]]]:
-    """Of the queries' attention, by branch. Their embeddings are [Q, *F]."""
+    """The flatness of the queries' attention, by branch. Their embeddings are [Q, *F]."""
     descriptors = queries[:, None, : head.shape.positions].double()
     for branch, weights in head.branch_attention(state, queries[None]).items():
         # Each channel has its own self-attention, and their mean would look flatter than any of them.
@@ -54,27 +66,19 @@ def measure(name: str, data: Path) -> list[dict[str, object]]:
     if not isinstance(model.head, MLCN) or model.head.settings.centring in ("support", "episode"):
         raise SystemExit(f"{name} is not an MLCN that centres each image by itself.")
     found = defaultdict(list)
-    for state, queries, _ in fitted_episodes(model, card, data, PROTOCOL):
+    for state, queries in fitted_episodes(model, card, data):
         for branch, figures in episode_flatness(model.head, state, queries):
             found[branch].append(figures)
     return [
-        {"Model": label(name, card), "Branch": branch} | {key: np.mean([e[key] for e in each]) for key in each[0]}
+        {"Model": f"`{name}`", "Branch": branch} | {key: np.mean([e[key] for e in each]) for key in each[0]}
         for branch, each in found.items()
     ]
 
 
-def label(name: str, card: ModelCard) -> str:
-    """An experiment's run folder has a digest for a name, so a run is described by what it changed."""
-    if name in shipped_models():
-        return f"`{name}`"
-    changes = [f"`{key}={value}`" for key, value in card.run.overrides.items() if key.startswith("head.")]
-    return ", ".join([f"{card.total_steps:,} steps", f"seed {card.run.seed}", *changes])
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("models", nargs="+")
+    parser.add_argument("models", nargs="+", help="Shipped models or run folders.")
     asked = parser.parse_args()
     rows = [row for model in asked.models for row in measure(model, asked.data)]
     budget = f"the {PROTOCOL.ways * PROTOCOL.queries} queries of each of {PROTOCOL.episodes} episodes"

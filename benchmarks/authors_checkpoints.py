@@ -4,17 +4,17 @@
     git clone https://github.com/WenbinLee/DN4 data/DN4
     python benchmarks/authors_checkpoints.py data/mini_imagenet data/LearningToCompare_FSL data/DN4
 
-Only their checkpoints and test logs are read. None of their code is run.
+Only their checkpoints and test logs are read. None of their code is run. Our figures have 95% intervals over episodes.
+The last two columns are the authors' own, on their own images.
 """
 
-import argparse
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from measuring import estimate, save_result
+from measuring import command_line, estimate, save_result
 from PIL import Image
 
 import fewsight
@@ -87,7 +87,7 @@ def measure(case: Case, data: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("data", type=Path, help="miniImageNet, as `fewsight prepare` lays it out")
     parser.add_argument("relationnet", type=Path, help="a clone of floodsung/LearningToCompare_FSL")
     parser.add_argument("dn4", type=Path, help="a clone of WenbinLee/DN4")

@@ -2,16 +2,16 @@
 
     python benchmarks/cifar_pretrained.py data/cifar_fs
 
-The backbone and its input size are chosen on the validation classes. Only that choice meets the test classes.
+Accuracies are in percent, with 95% intervals over episodes, and both heads are inductive. `simpleshot` chooses the
+backbone and its input size on the validation classes, and only that choice meets the test classes. `rfs` is logistic
+regression, here with `head.copies=0`; it was added after the test figure of `simpleshot` was known.
 """
 
-import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from measuring import estimate, save_result
-from photo_sets import linked
+from measuring import command_line, estimate, save_result
 
 import fewsight
 from fewsight.core.device import Runtime
@@ -25,7 +25,11 @@ HEADS = {"simpleshot": {}, "rfs": {"head.copies": 0}}
 
 def first_images(folder: Path, count: int, out: Path) -> Path:
     """A folder of links to the first ``count`` images of each class."""
-    return linked([file for files in list_classes(folder).files.values() for file in files[:count]], out)
+    for name, files in list_classes(folder).files.items():
+        (out / name).mkdir(parents=True)
+        for file in files[:count]:
+            (out / name / file.name).symlink_to(file.resolve())
+    return out
 
 
 def measure(backbone: str, head: str, data: Path) -> dict[str, Any]:
@@ -38,7 +42,7 @@ def measure(backbone: str, head: str, data: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
     with TemporaryDirectory() as temporary:

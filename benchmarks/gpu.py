@@ -1,12 +1,11 @@
 """What to run when a GPU is at hand, most useful first. Run it again to go on.
 
-    python benchmarks/gpu.py CIFAR_FS_FOLDER OUT [--minutes 30] [--only WORD] [--steps N]
+    python benchmarks/gpu.py data/cifar_fs OUT [--minutes 30] [--only WORD] [--steps N]
 
 OUT/results.json gains an entry for each finished job, with the card, torch's version and the command. Each finished
 model is also kept in half precision, as OUT/JOB.safetensors. --steps shortens the training jobs, to try them on a CPU.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -19,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from measuring import ROOT
+from measuring import ROOT, command_line
 
 import fewsight
 from fewsight.core.device import Runtime
@@ -34,15 +33,18 @@ DEVICE = Runtime.choose()
 
 
 def tests() -> dict[str, Any]:
-    done = run("-m", "pytest", "-q", *(f"tests/{name}" for name in ("runtime", "training", "evaluation", "contract")))
+    done = run(
+        "-m", "pytest", "-q", *(f"tests/{name}" for name in ("core", "accel", "training", "evaluation", "models"))
+    )
     return {"command": "pytest", "passed": done.returncode == 0, "output": done.stdout[-4000:]}
 
 
 def workload(name: str) -> dict[str, Any]:
     """The plain version, ours, and ours with the Triton search."""
-    found = {"command": f"python benchmarks/workloads.py {name} DATA {DEVICE.device}"}
+    found = {"command": f"python benchmarks/workloads.py {name} DATA --folder OUT --device {DEVICE.device}"}
+    options = (arguments.data.resolve(), "--folder", arguments.out.resolve(), "--device", DEVICE.device)
     for side, job, triton in (("plain", f"plain-{name}", "0"), ("chunked", name, "0"), ("triton", name, "1")):
-        done = run("benchmarks/workloads.py", job, arguments.data.resolve(), DEVICE.device, FEWSIGHT_TRITON=triton)
+        done = run("benchmarks/workloads.py", job, *options, FEWSIGHT_TRITON=triton)
         found[side] = done.stderr[-2000:] if done.returncode else json.loads(done.stdout)
         if not done.returncode:
             found[side]["answer"] = found[side]["answer"][:5]
@@ -60,11 +62,10 @@ def trained(name: str, recipe: str, overrides: dict[str, Any]) -> dict[str, Any]
         overrides = overrides | {"train.steps": arguments.steps, "train.validate_every": 0}
     folder, minutes = arguments.out / name, (deadline - time.monotonic()) / 60
     fewsight.train(recipe, arguments.data, folder, overrides=overrides, resume=True, minutes=minutes)
-    card, weights = MODEL_FORMAT.read(folder / MODEL_FILE)
+    card = MODEL_FORMAT.read_header(folder / MODEL_FILE)
     if card.steps_done < card.run.recipe.train.steps:
         return None
-    halves = {key: value.half() if value.is_floating_point() else value for key, value in weights.items()}
-    MODEL_FORMAT.write(arguments.out / f"{name}.safetensors", card, halves)
+    fewsight.save_half_precision(folder, arguments.out / f"{name}.safetensors")
     found: dict[str, Any] = {"command": card.run.command, "training_seconds": card.seconds}
     for shots in (1, 5):
         started = time.monotonic()
@@ -96,7 +97,7 @@ def jobs() -> dict[str, Callable[[], dict[str, Any] | None]]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--minutes", type=float, default=30)

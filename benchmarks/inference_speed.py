@@ -1,29 +1,27 @@
-"""``predict`` beside onnxruntime and OpenVINO on the same backbone, at the same precision.
+"""`predict` beside onnxruntime and OpenVINO on the same backbone, at the same precision.
 
-    python benchmarks/inference_speed.py PHOTOS [--cpu-time]
+    python benchmarks/inference_speed.py birds=data/birds:5:5 [--cpu-time]
 
-PHOTOS is a folder of at least five class folders. Ours is all of ``predict``, with the default classifier's head and
-unknown flag. The others decode the same files and run only the transformers library's DINOv2-small, exported by
-torch, at batch sizes 1 and 8; the quicker counts. onnxruntime has no bfloat16 on x86. This needs the ``peers`` extra.
-Run it on a quiet machine, or with one thread and --cpu-time.
+Ours is all of `predict`, with the default classifier's ensemble and unknown flag, and with the embedding cache off.
+The others decode the same files and run only the transformers library's pretrained DINOv2-small, exported by torch, at
+batch sizes 1 and 8; the quicker counts. onnxruntime has no bfloat16 on x86. This needs the `peers` extra.
 """
 
-import argparse
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import openvino
 import torch
-from classifier_speed import first_classes
-from measuring import save_result
+from measuring import command_line, save_result
+from photo_sets import photo_set
 from PIL import Image
-from plain_probe import MEAN, STD, load_network
+from transformers import AutoModel
 
 from fewsight import FewShotClassifier
 from fewsight.classifier.export.exported import open_session
@@ -31,13 +29,14 @@ from fewsight.core.device import Runtime
 
 PHOTOS, ROUNDS = 16, 3
 BATCHES = (1, 8)
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 HINTS = {"float32": "f32", "bfloat16": "bf16"}
 Work = Callable[[], object]
 
 
 def pixels(path: Path) -> np.ndarray:
     square = np.asarray(Image.open(path).convert("RGB").resize((224, 224)), np.float32)
-    return ((square / 255 - MEAN.numpy()) / STD.numpy()).transpose(2, 0, 1)
+    return ((square / 255 - MEAN) / STD).transpose(2, 0, 1)
 
 
 def embed_all(run: Callable[[np.ndarray], object], paths: list[Path], batch: int) -> None:
@@ -48,6 +47,8 @@ def embed_all(run: Callable[[np.ndarray], object], paths: list[Path], batch: int
 
 
 def peers(file: Path, paths: list[Path], precision: str) -> dict[tuple[str, int], Work]:
+    import openvino  # only the `peers` extra has it
+
     core, works = openvino.Core(), {}
     settings = {"INFERENCE_PRECISION_HINT": HINTS[precision], "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     for batch in BATCHES:
@@ -61,19 +62,22 @@ def peers(file: Path, paths: list[Path], precision: str) -> dict[tuple[str, int]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("--cpu-time", action="store_true")
+    parser = command_line(__doc__)
+    parser.add_argument("photos", type=photo_set, metavar="NAME=FOLDER:CLASSES:PHOTOS")
+    parser.add_argument("--cpu-time", action="store_true", help="Count CPU time, as for one thread on a busy machine.")
     arguments, rows = parser.parse_args(), []
     clock = time.process_time if arguments.cpu_time else time.perf_counter
-    paths, labels = first_classes(arguments.photos, 5)
+    _, paths, labels = arguments.photos
+    if len(paths) < PHOTOS:
+        parser.error(f"The set needs at least {PHOTOS} photos.")
+    network = AutoModel.from_pretrained("facebook/dinov2-small").eval()
     with TemporaryDirectory() as temporary:
         file, saved = Path(temporary) / "backbone.onnx", Path(temporary) / "a.fewsight"
         FewShotClassifier(device="cpu").fit(paths, labels).save(saved)
         example, shapes = (torch.zeros(2, 3, 224, 224),), ({0: "batch"},)
-        torch.onnx.export(load_network(), example, file, input_names=["pixels"], dynamic_shapes=shapes, verbose=False)
+        torch.onnx.export(network, example, file, input_names=["pixels"], dynamic_shapes=shapes, verbose=False)
         for precision in sorted({Runtime.choose("cpu").precision, "float32"}):
-            classifier = FewShotClassifier.load(saved, device="cpu", precision=precision)
+            classifier = FewShotClassifier.load(saved, device="cpu", precision=precision).set_params(cache=False)
             works = {("`predict`", 8): partial(classifier.predict, paths[:PHOTOS])}
             works |= peers(file, paths[:PHOTOS], precision)
             times: dict[tuple[str, int], list[float]] = {key: [] for key in works}
@@ -87,7 +91,7 @@ def main() -> None:
             row = {f"{name}, photos a second": rate for name, rate in rates.items()}
             rows.append({"Precision": precision, "Ratio to the quicker peer": ours / max(others)} | row)
     kind = "CPU time on a busy machine" if arguments.cpu_time else "wall-clock time"
-    versions = f"OpenVINO {openvino.__version__.partition('-')[0]}"
+    versions = f"OpenVINO {version('openvino')}"
     save_result("inference-speed", rows, budget=f"{PHOTOS} photos; the median of {ROUNDS} rounds of {kind}; {versions}")
 
 

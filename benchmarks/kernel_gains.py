@@ -1,9 +1,9 @@
-"""Time each trick of fewsight.accel on against off, with all the others on, and save the result.
+"""Each optimisation of `fewsight.accel`, on against off, with all the others on.
 
     python benchmarks/kernel_gains.py [--threads 1 2] [--clock wall|cpu] [--only NAME]
 
-A trick for training is timed on whole steps of `train`, on random images. One for inference is timed on embedding a
-batch. It takes about two minutes on two quiet cores. With --only, nothing is saved.
+One for training is timed on whole steps of `train`, on random images. One for inference is timed on embedding a batch,
+without the embedding cache.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from measuring import RESULTS, result_section, rewrite, save_result
+from measuring import command_line, save_result
 from PIL import Image
 
 import fewsight
@@ -78,7 +78,7 @@ def cases(data: Path) -> Iterator[tuple[str, str, Work]]:
 
 
 def milliseconds(work: Work, clock: Callable[[], float], toggled: str | None = None) -> list[float]:
-    """Of each repeat after the first few. The ``toggled`` trick is off in every other one, from the second."""
+    """The time of each repeat after the warm-up. The ``toggled`` optimisation is off in every second one."""
     times: list[float] = []
     with ExitStack() as left_out:
 
@@ -122,18 +122,17 @@ def main(data: Path, arguments: argparse.Namespace) -> None:
             continue
         for threads, (off, on) in zip(arguments.threads, off_and_on(name, work, arguments.threads, clock), strict=True):
             times = {"Off (ms)": off, "On (ms)": on, "Time saved (%)": 100 * (1 - on / off)}
-            rows.append({"Trick": f"`{name}`", "Work": title, "Threads": threads} | times)
+            rows.append({"Optimisation": f"`{name}`", "Work": title, "Threads": threads} | times)
             print(rows[-1], flush=True)
     if arguments.only is None:
-        budget = f"the median {arguments.clock} time of {REPEATS // 2} repeats or more a side, in float32 unless named"
+        budget = f"the median {arguments.clock} time of {REPEATS // 2} repeats or more a side, in float32"
         save_result("kernels", rows, budget=budget, seeds=[0])
-        rewrite("performance.md", "kernels", result_section(RESULTS / "kernels.json"))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--clock", choices=CLOCKS, default="wall")
-    parser.add_argument("--only", help="The name of one trick.")
+    parser.add_argument("--only", help="Time only this optimisation, and save nothing.")
     with TemporaryDirectory() as folder:
         main(Path(folder), parser.parse_args())

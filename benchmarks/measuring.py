@@ -1,5 +1,6 @@
-"""Timing whole commands, saving what was measured, and writing it into the manual. For Linux and macOS."""
+"""What the scripts share: timing whole commands (on Linux or macOS), saving results, and showing them as Markdown."""
 
+import argparse
 import json
 import os
 import re
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 from fewsight.core.files import write_json
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
 FEWSIGHT = ("-m", "fewsight")
 RESULTS = ROOT / "results" / "benchmarks"
 
@@ -24,6 +25,20 @@ class Measured(NamedTuple):
     megabytes: float
     output: str
     cpu_seconds: float
+
+    def elapsed(self, cpu_time: bool) -> float:
+        return self.cpu_seconds if cpu_time else self.seconds
+
+
+def command_line(description: str | None) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+
+def release_folder(text: str) -> Path:
+    """The src folder of another checkout. With a wrong one, Python would silently import the installed fewsight."""
+    if not Path(text, "fewsight").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} has no fewsight package in it")
+    return Path(text).resolve()
 
 
 def python(*words: object, environment: Mapping[str, str] | None = None) -> Measured:
@@ -63,22 +78,30 @@ def save_result(name: str, rows: Sequence[Mapping[str, Any]], *, budget: str, se
 
     Each row maps a column's heading to a text, a number, an ``estimate`` or None. Units belong in the heading.
     """
-    script = Path(sys.argv[0]).resolve().relative_to(ROOT.resolve()).as_posix()
+    script = Path(sys.argv[0]).resolve().relative_to(ROOT).as_posix()
     command = shlex.join(["python", script, *sys.argv[1:]])
     result = {"command": command, "budget": budget, "seeds": list(seeds), "machine": machine(), "rows": list(rows)}
     write_json(RESULTS / f"{name}.json", result)
-    print(result_section(RESULTS / f"{name}.json"))
+    print(result_section(read_result(name)))
 
 
-def result_section(file: Path) -> str:
+def read_result(name: str) -> dict[str, Any]:
+    return json.loads((RESULTS / f"{name}.json").read_text("utf-8"))
+
+
+def result_section(result: Mapping[str, Any]) -> str:
     """A saved result as Markdown: how it was measured, then its table."""
-    result = json.loads(file.read_text("utf-8"))
     method = [f"Budget: {result['budget']}.", f"{result['machine']}."]
     if result["seeds"]:
         method.insert(1, f"Seeds: {', '.join(map(str, result['seeds']))}.")
-    columns = list(dict.fromkeys(column for row in result["rows"] for column in row))
-    cells = [[_cell(row.get(column)) for column in columns] for row in result["rows"]]
-    return "\n\n".join([" ".join(method), f"```sh\n{result['command']}\n```", table(columns, cells)])
+    return "\n\n".join([" ".join(method), f"```sh\n{result['command']}\n```", table_of(result["rows"])])
+
+
+def table_of(rows: Sequence[Mapping[str, Any]]) -> str:
+    """A Markdown table, from rows as ``save_result`` takes them."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, ["---"] * len(columns), *([_cell(row.get(column)) for column in columns] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _cell(value: Any) -> str:
@@ -94,22 +117,13 @@ def _cell(value: Any) -> str:
     return f"{value:,.0f}"
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
 def rewrite(page: str, name: str, text: str) -> None:
     """Replace what stands between the two ``<!-- name -->`` lines of a page in docs/."""
-    (ROOT / "docs" / page).write_text(rewritten(page, name, text), "utf-8")
-    print(text)
-
-
-def rewritten(page: str, name: str, text: str) -> str:
     file, mark = ROOT / "docs" / page, f"<!-- {name} -->"
     content, found = re.subn(
         f"{mark}.*{mark}", lambda _: f"{mark}\n{text}\n{mark}", file.read_text("utf-8"), flags=re.S
     )
     if not found:
         sys.exit(f"{file} has no two lines that read {mark}.")
-    return content
+    file.write_text(content, "utf-8")
+    print(text)

@@ -1,13 +1,12 @@
-"""Count what a person must do on the web page to get a first answer, and to label a heap without a mistake.
+"""What a person must do on the web page to get a first answer, and to label a pool of photos without a mistake.
 
-python benchmarks/page_actions.py varied=data/birds:50:25 [--preset fast]
+    python benchmarks/page_actions.py varied=data/birds:50:25 [--preset fast]
 
-Ten of the set's classes are taken, evenly spaced. Five photos of each are taught, and the rest are the heap.
-The person is a script that knows each photo's class. It takes the top group, corrects its wrong photos, and accepts
-the rest. A drop or a click is one action, and typing a class's name is two. Scrolling is not counted.
+Ten of the set's classes are taken, evenly spaced. 5 photos of each are taught, and the rest are the pool. The person is
+a script that knows each photo's class. It takes the top group, corrects its wrong photos, and accepts the rest. A drop
+or a click is one action, and typing a class's name is two. Scrolling is not counted. The backbone is pretrained.
 """
 
-import argparse
 import csv
 import shutil
 from collections import Counter
@@ -15,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from browser import drop, served_page, wait_for_server
-from measuring import save_result
+from measuring import command_line, save_result
 from photo_sets import PhotoSet, photo_set
 from playwright.sync_api import Locator, Page
 
@@ -61,14 +60,14 @@ class Person:
 
 
 def lay_out(photos: PhotoSet, folder: Path) -> dict[str, str]:
-    """Write taught/ and heap/, and give the class of each name in the heap."""
+    """Write taught/ and pool/, and give the class of each name in the pool."""
     labels, counts, truth = list(dict.fromkeys(photos.labels)), Counter(), {}
     taken = labels[:: max(1, len(labels) // CLASSES)][:CLASSES]
     for number, (path, label) in enumerate(zip(photos.paths, photos.labels, strict=True)):
         if label not in taken:
             continue
         counts[label] += 1
-        file = folder / (f"taught/{label}" if counts[label] <= SHOTS else "heap") / f"{number}{path.suffix}"
+        file = folder / (f"taught/{label}" if counts[label] <= SHOTS else "pool") / f"{number}{path.suffix}"
         file.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, file)
         if counts[label] > SHOTS:
@@ -89,12 +88,12 @@ def measure(photos: PhotoSet, preset: str, folder: Path) -> dict[str, object]:
         person = Person(page, truth)
         person.drop("Drop a folder", folder / "taught")
         page.get_by_role("article").first.wait_for()
-        person.drop("Drop or paste a photo", folder / "heap" / next(iter(truth)))
+        person.drop("Drop or paste a photo", folder / "pool" / next(iter(truth)))
         page.locator(".answer[aria-busy=false]").wait_for()
         to_first_answer, person.actions = person.actions, 0
 
         person.click(page.get_by_role("link", name="Label"))
-        person.drop("Drop photos or a folder", folder / "heap")
+        person.drop("Drop photos or a folder", folder / "pool")
         page.get_by_text(f"0 of {len(truth)} labelled").wait_for()
         right_at_first = right_in_download(page, truth, "predicted")
         while page.locator(".group").count():
@@ -104,7 +103,7 @@ def measure(photos: PhotoSet, preset: str, folder: Path) -> dict[str, object]:
     return {
         "Actions to a first answer": to_first_answer,
         "Classes": len(set(truth.values())),
-        "Heap": len(truth),
+        "Photos to label": len(truth),
         "Right at first": right_at_first,
         "Actions to label it and download the labels": person.actions + 1,
         "Right in the download": right,
@@ -112,7 +111,7 @@ def measure(photos: PhotoSet, preset: str, folder: Path) -> dict[str, object]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("photos", type=photo_set, metavar="NAME=FOLDER:CLASSES:PHOTOS")
     parser.add_argument("--preset", default="fast")
     arguments = parser.parse_args()

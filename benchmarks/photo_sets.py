@@ -1,20 +1,11 @@
-"""Sets of labelled photos, and a cache that lets each pass through a backbone be paid for once."""
+"""Sets of labelled photos, as the scripts take them on their command lines."""
 
-import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from safetensors.torch import load_file, save
-from torch import Tensor
 
-from fewsight.core.features import Features
-from fewsight.core.files import write_bytes
 from fewsight.data.folders import list_classes
-from fewsight.models.encoder import Encoder
-
-_PARTS = ("pooled", "grid", "earlier")
 
 
 class PhotoSet(NamedTuple):
@@ -35,27 +26,18 @@ def photo_set(text: str) -> PhotoSet:
     return PhotoSet(name, paths, labels)
 
 
-def linked(paths: list[Path], out: Path) -> Path:
-    """A folder of class folders, with links to just these files."""
-    for path in paths:
-        (out / path.parent.name).mkdir(parents=True, exist_ok=True)
-        (out / path.parent.name / path.name).symlink_to(path.resolve())
-    return out
+def shuffled_classes(photos: PhotoSet, random: np.random.Generator) -> list[list[int]]:
+    """The rows of each class, in a random order."""
+    labels = np.array(photos.labels)
+    return [random.permutation(np.flatnonzero(labels == label)).tolist() for label in dict.fromkeys(photos.labels)]
 
 
-def cache_features(encoder: Encoder, folder: Path) -> None:
-    """Make ``encoder`` keep each square's features in ``folder``, in half precision, under a digest of its pixels."""
-    compute = encoder.forward
-    folder.mkdir(parents=True, exist_ok=True)
+def slice_each(classes: list[list[int]], start: int, stop: int | None) -> list[int]:
+    """The rows ``start`` to ``stop`` of every class, as one list."""
+    return [row for rows in classes for row in rows[start:stop]]
 
-    def forward(squares: Tensor) -> Features:
-        files = [folder / hashlib.sha256(square.numpy().tobytes()).hexdigest()[:24] for square in squares]
-        if missing := [row for row, file in enumerate(files) if not file.exists()]:
-            features = compute(squares[missing])
-            for place, row in enumerate(missing):
-                parts = {part: getattr(features, part)[place].half().contiguous() for part in _PARTS}
-                write_bytes(files[row], save(parts))
-        stored = [load_file(file) for file in files]
-        return Features(*(torch.stack([parts[part] for parts in stored]).float() for part in _PARTS))
 
-    encoder.forward = forward
+def split(photos: PhotoSet, shots: int, seed: int) -> tuple[list[int], list[int]]:
+    """The rows to fit on, and the rest."""
+    classes = shuffled_classes(photos, np.random.default_rng(seed))
+    return slice_each(classes, 0, shots), slice_each(classes, shots, None)

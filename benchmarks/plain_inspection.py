@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import timm
 import torch
 from PIL import Image
 from torch import Tensor
@@ -21,6 +20,8 @@ def anomaly_dino(good: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
 
 def patchcore_patches(name: str, pictures: list[Image.Image], size: int) -> Tensor:
     """A timm ResNet's second and third stages, each averaged over 3 × 3 neighbours: [n, H, W, C]."""
+    import timm  # an optional extra
+
     network = timm.create_model(name, pretrained=True, features_only=True, out_indices=(2, 3)).eval()
     mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
     patches = []

@@ -1,40 +1,39 @@
 """Heads on frozen pretrained backbones, in the all-way protocol at 1, 5 and 16 shots.
 
-    python benchmarks/pretrained_leaderboard.py waste=data/waste:6:20 birds=data/birds:50:10 --out runs/leaderboard
+    python benchmarks/pretrained_leaderboard.py waste=data/waste:6:20 birds=data/birds:50:10
 
-Each set is NAME=FOLDER:CLASSES:PHOTOS, as for classifier_accuracy.py, whose cache of embeddings this shares. Each seed
-divides a set anew and draws the shots once, so the intervals cover the choice of the test photos among those used.
+Each seed divides a set anew and draws the shots once, and every row gets the same shots and test photos. Half of each
+class is tested on; at 16 shots only 4 photos a class are, in the sets that have enough. Figures are accuracies in
+percent, or paired differences in points, and the interval of the mean is over the seeds.
+
+No head gets a labelled validation set. `tipadapter`, `gda` and `lpplusplus` cross-validate on the shots instead, and at
+1 shot keep their default settings, where their papers tune them. They run on SigLIP 2. The constants of `auto` were
+chosen on these sets, which favours it.
 """
 
-import argparse
-import json
 from collections import defaultdict
-from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from measuring import estimate, save_result
-from photo_sets import PhotoSet, cache_features, photo_set
+from draws import embedded, open_backbones
+from measuring import command_line, estimate, save_result
+from photo_sets import PhotoSet, photo_set
 from torch import Tensor
 
-from fewsight.classifier.multiclass.members import POOLED
-from fewsight.classifier.photos import as_photos
-from fewsight.classifier.presets import PRESETS
+from fewsight.classifier.gallery import POOLED
+from fewsight.classifier.presets import PRESETS, TEXT_BACKBONE
 from fewsight.classifier.training_data import TrainingData
 from fewsight.core.device import Runtime
 from fewsight.core.features import Features
-from fewsight.core.files import write_json
 from fewsight.data.episodes import Episodes, draw_all_way
 from fewsight.data.folders import ClassFiles
 from fewsight.data.splits import split_images
-from fewsight.evaluation.classifier_predictor import ClassifierPredictor, classify_episodes, gallery_of
-from fewsight.evaluation.feature_cache import with_cached_features
+from fewsight.evaluation.classifier_predictor import classify_episodes
 from fewsight.evaluation.result import episode_accuracies, mean_with_interval
 from fewsight.evaluation.runner import score_episodes
-from fewsight.models.loading import LoadedBackbone, class_texts, load_backbone
+from fewsight.models.loading import class_texts
 
 SHOTS = (1, 5, 16)
 MIN_QUERIES = 3  # of each class, for a set to be tested at some number of shots
@@ -69,37 +68,24 @@ def draw(photos: PhotoSet, seeds: int) -> dict[int, Episodes]:
     return tests
 
 
-def embedded(sources: list[LoadedBackbone], photos: PhotoSet) -> TrainingData:
-    """SigLIP 2 sees only the whole photo, as its processor gives it."""
-    framing = "whole" if sources[0].text_scale else "auto"
-    predictor = ClassifierPredictor(sources, "auto", {"head.framing": framing})
-    predictor.read_names(sorted(set(photos.labels)))
-    return replace(predictor.draft, gallery=gallery_of(predictor.draft, as_photos(photos.paths), photos.labels))
-
-
-def predict(draft: TrainingData, method: str, episodes: Episodes) -> tuple[Tensor, list[str]]:
+def predict(data: TrainingData, method: str, episodes: Episodes) -> tuple[Tensor, list[str]]:
     """The predicted ways [E, Q], and the method's marks."""
     if method in ("auto", "probe"):
-        draft = replace(draft, choices=draft.choices.model_copy(update={"head": method}))
-        return classify_episodes(draft, episodes), ["names"] * (draft.text_reader is not None)
-    head, gallery = draft.source.with_head(method).head, draft.gallery
-    pooled = gallery.tensors[POOLED][:, draft.choices.framings.index("whole")].float()
-    texts = class_texts(draft.source, head, gallery.classes) if head.traits.needs_names else None
-    embeddings = head.embed(Features(pooled, pooled[..., None, None]))
+        data = data.configured(head=method)
+        return classify_episodes(data, episodes), ["names"] * (data.text_reader is not None)
+    (backbone,), gallery = data.backbones, data.gallery
+    head, pooled = backbone.with_head(method).head, gallery.tensors[POOLED][:, data.config.framings.index("whole")]
+    texts = class_texts(backbone, head, gallery.classes) if head.traits.needs_names else None
+    embeddings = head.embed(Features(pooled.float(), pooled.float()[..., None, None]))
     answers = score_episodes(head, embeddings, gallery.labels, episodes, pooled.device, texts=texts)
     return answers, ["names"] * head.traits.needs_names + ["transductive"] * head.traits.transductive
 
 
-def measure(photos: PhotoSet, seeds: int, cache: Path) -> list[Score]:
-    dino, siglip = sources = [with_cached_features(load_backbone(name)) for name in PRESETS["best"]]
-    for source in sources:
-        source.run_classifier_on(Runtime.choose("cpu"))
-        cache_features(source.encoder, cache / source.name.split("/")[1])
-    both, scores = embedded(sources, photos), []
-    drafts = {DINO: replace(both, sources=(dino,)), SIGLIP: embedded([siglip], photos), BOTH: both}
+def measure(opened: dict[str, TrainingData], photos: PhotoSet, seeds: int) -> list[Score]:
+    data, scores = {backbone: embedded(empty, photos) for backbone, empty in opened.items()}, []
     for shots, episodes in draw(photos, seeds).items():
         for backbone, method in ((backbone, method) for backbone, methods in HEADS.items() for method in methods):
-            answers, marks = predict(drafts[backbone], method, episodes)
+            answers, marks = predict(data[backbone], method, episodes)
             accuracies = episode_accuracies(episodes, answers).tolist()
             scores.append(Score(photos.name, shots, backbone, method, ", ".join(marks), accuracies))
             print(*scores[-1][:4], f"{np.mean(accuracies):.1f}", flush=True)
@@ -107,7 +93,7 @@ def measure(photos: PhotoSet, seeds: int, cache: Path) -> list[Score]:
 
 
 def cells(by_set: dict[str, np.ndarray]) -> dict[str, Any]:
-    """From each set's figure for each seed."""
+    """A row's cells, from each set's figure for each seed."""
     mean = estimate(*mean_with_interval(np.mean(list(by_set.values()), 0)))
     return {name: float(figures.mean()) for name, figures in by_set.items()} | {"Mean": mean}
 
@@ -135,17 +121,16 @@ def publish(scores: list[Score], seeds: int) -> None:
 
 @torch.no_grad()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sets", nargs="+", type=photo_set)
+    parser = command_line(__doc__)
+    parser.add_argument("sets", nargs="+", type=photo_set, metavar="NAME=FOLDER:CLASSES:PHOTOS")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--cache", type=Path, default=Path("runs/embeddings"), help="delete it when embedding changes")
-    parser.add_argument("--out", type=Path, required=True, help="for each set's scores; those found there are reused")
-    arguments, scores = parser.parse_args(), []
-    for photos in arguments.sets:
-        if not (file := arguments.out / f"{photos.name}-{len(photos.paths)}-{arguments.seeds}.json").exists():
-            write_json(file, measure(photos, arguments.seeds, arguments.cache))
-        scores += [Score(*each) for each in json.loads(file.read_bytes())]
-    publish(scores, arguments.seeds)
+    arguments = parser.parse_args()
+    opened = {
+        DINO: open_backbones(PRESETS["default"]),
+        SIGLIP: open_backbones([TEXT_BACKBONE], framing="whole"),  # as its processor gives a photo
+        BOTH: open_backbones(PRESETS["best"]),
+    }
+    publish([score for photos in arguments.sets for score in measure(opened, photos, arguments.seeds)], arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -1,124 +1,210 @@
-"""Rewrite the manual's tables from the files in results/.
+"""Write the Markdown pages in results/, and the tables of the manual's two pages of figures, from the result files.
 
-python benchmarks/results_page.py
+    python benchmarks/results_page.py
 
-Each section goes between the two ``<!-- name -->`` lines that any page under docs/ has for it.
+In those two pages, a table stands between two lines that read ``<!-- NAME -->``. NAME is `models`, `claims`, or the
+name of a file in results/ or results/benchmarks/ without its suffix. ``EXCERPTS`` says which part of a file is shown.
 """
 
+import ast
 import json
-import sys
-from collections import Counter
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from measuring import ROOT, result_section, rewritten, table
+from measuring import RESULTS, ROOT, command_line, read_result, result_section, table_of
 
+from fewsight.core.errors import counted
 from fewsight.models.weights import MODEL_FORMAT, shipped_models
 from fewsight.training.experiments.definition import definitions
-from fewsight.training.experiments.result import EXPERIMENT_FORMAT, ExperimentResult, RowResult, Verdict, markdown
+from fewsight.training.experiments.result import EXPERIMENT_FORMAT, ExperimentResult, Verdict, markdown
+from fewsight.training.experiments.verdicts import distinct_claims
 
-DOCS = ROOT / "docs"
+MANUAL_PAGES = (ROOT / "docs/results.md", ROOT / "docs/performance.md")
+MARKED = re.compile(r"^<!-- (\S+) -->\n.*?^<!-- \1 -->$", re.M | re.S)
+GENERATED = "<!-- Written by benchmarks/results_page.py. Do not edit. -->"
+Row = dict[str, Any]
 
 
-def models() -> str:
-    rows = []
-    for file in sorted((ROOT / "results/models").glob("*.json"), key=lambda file: file.stem):
-        model = json.loads(file.read_text("utf-8"))
-        trained, card = model["training"], MODEL_FORMAT.read_header(shipped_models()[file.stem])
-        rows.append(
-            [
-                f"`{file.stem}`",
-                *(f"{test['accuracy']:.2f} ± {test['ci95']:.2f}" for test in model["tests"]),
-                f"`{trained['command'].split()[2]}`",
-                f"{model['weights'] / 1e6:.2f}M",
-                f"{trained['steps']:,}",
-                f"{card.core_seconds / 60:.0f}",
-                " and ".join(dict.fromkeys(link.run.precision for link in card.chain)),
-            ]
-        )
-    return table(["Model", "1 shot", "5 shots", "Recipe", "Weights", "Steps", "Core-minutes", "Trained in"], rows)
+class Excerpt(NamedTuple):
+    """The part of a benchmark's table that the manual shows. No ``columns`` means all of them."""
+
+    columns: Sequence[str] = ()
+    shows: Callable[[Row], bool] = lambda _: True
+
+    def of(self, rows: list[Row]) -> list[Row]:
+        return [{column: row.get(column) for column in self.columns or row} for row in rows if self.shows(row)]
+
+
+EXCERPTS = {
+    "authors-checkpoints": Excerpt(
+        ["Checkpoint", "Shots", "Transductive", "fewsight, %", "The authors' test log, %", "Their paper, %"]
+    ),
+    "cifar-pretrained": Excerpt(["Backbone", "Head", "1 shot", "5 shots"], lambda row: row["Classes"] == "test"),
+    "classifier-presets": Excerpt(
+        shows=lambda row: row[""].startswith("Probe") or row[""] in ("fast", "default", "best")
+    ),
+    "ensemble-members-default": Excerpt(["Shots", "Left out", "Mean accuracy", "Change"]),
+    "int8": Excerpt(["Set", "float32 file, MB", "8-bit file, MB", "Change in 8 bits, points", "Changed answers, %"]),
+    "kernels": Excerpt(["Optimisation", "Work", "Time saved (%)"], lambda row: row["Threads"] == 2),
+    "mlcn-curve": Excerpt(
+        ["Recipe", "Head", "1 shot", "5 shots"], lambda row: row["Recipe"] == "`mlcn-resnet12-longer`"
+    ),
+    "one-class": Excerpt(["", "AUROC", "False alarms (%)", "Defects caught (%)"], lambda row: "less" not in row[""]),
+    "performance": Excerpt(["Work", "Baseline", "Baseline (s)", "Ours (s)", "Times faster"]),
+    "pretrained-leads": Excerpt(["Shots", "Against", "Mean"], lambda row: row["`auto` on"] == "SigLIP 2"),
+    "sort": Excerpt(
+        ["Target (%)", "Set", "Draws", "Sorted (%)", "Right, of the sorted (%)", "Sorted in hindsight (%)"],
+        lambda row: row["Target (%)"] == 95,
+    ),
+    "unknown-flag-default": Excerpt(shows=lambda row: "hindsight" not in row["Percent flagged"]),
+}
 
 
 def reading_order(name: str) -> tuple[str, bool, bool, str]:
-    """Each paper's tables, then its figures, then our own experiments on it."""
+    """A sort key: each paper's tables, then its figures, then our own experiments on it."""
     return name.split("-")[0], "-table-" not in name, "-figure-" not in name, name
 
 
-def verdicts(outcomes: list[ExperimentResult]) -> list[tuple[str, Verdict]]:
-    """Of every built-in claim, each with its experiment's name."""
-    found = []
-    for name, definition in sorted(definitions().items(), key=lambda item: reading_order(item[0])):
-        judged = [verdict for outcome in outcomes if outcome.name == name for verdict in outcome.claims]
-        unrun = {"verdict": "not tested", "evidence": "", "reason": "The experiment has not been run."}
-        found += [(name, each) for each in judged or [Verdict(claim=c.text, **unrun) for c in definition.claims]]
-    return found
-
-
-def claims(found: list[tuple[str, Verdict]]) -> str:
-    rows = [[each.claim, f"**{each.verdict.capitalize()}**", each.evidence, each.reason, f"`{n}`"] for n, each in found]
-    return table(["Claim", "Verdict", "Our gap, and the paper's", "Why", "Experiment"], rows)
-
-
-def claims_in_brief(found: list[tuple[str, Verdict]]) -> str:
-    counts = Counter(each.verdict for _, each in found)
-    tally = f"Of {len(found)} claims, {counts['supported']} are supported, {counts['contradicted']} contradicted, "
-    tally += f"{counts['inconclusive']} inconclusive and {counts['not tested']} not tested. These are the settled ones:"
-    settled = [each for _, each in found if each.verdict in ("supported", "contradicted")]
-    rows = [[each.claim, each.verdict.capitalize(), each.evidence] for each in settled]
-    return f"{tally}\n\n{table(['Claim', 'Verdict', 'Our gap in points, with its 95% interval'], rows)}"
-
-
-def page_of(outcome: ExperimentResult) -> str:
-    """Tables that rank methods stand together, apart from those that take one method to pieces."""
-    paper = outcome.name.split("-")[0]
-    ranks = any(claim.kind == "ranking" for claim in definitions()[outcome.name].claims)
-    return paper if paper in ("mlcn", "qpn") and not ranks else "methods"
-
-
-def experiments(outcomes: list[ExperimentResult]) -> str:
-    """A table that tests no claim is left out if most of its runs stand in the tables above it."""
-
-    def run_of(outcome: ExperimentResult, row: RowResult) -> tuple[object, ...]:
-        return outcome.tested_on, outcome.split, row.recipe, *(cell.by_seed[0] for cell in row.cells)
-
-    shown, parts, repeats = set(), [], []
-    for outcome in outcomes:
-        runs = {run_of(outcome, row) for row in outcome.rows}
-        untested = outcome.claims and all(each.verdict == "not tested" for each in outcome.claims)
-        if untested and len(runs & shown) > len(runs) / 2:
-            repeats.append(f"`{outcome.name}` on {outcome.tested_on}")
-        else:
-            parts.append(f"### {outcome.title}\n\n{markdown(outcome, with_claims=False)}")
-            shown |= runs
-    if repeats:
-        parts.append(f"These mostly repeat the runs above, so they stand only in `results/`: {'; '.join(repeats)}.\n")
-    return "\n".join(parts)
-
-
-def sections() -> dict[str, str]:
+def read_experiments() -> dict[str, ExperimentResult]:
     files = sorted((ROOT / "results").glob("*.json"), key=lambda file: reading_order(file.stem))
-    outcomes = [EXPERIMENT_FORMAT.read_json(file) for file in files]
-    found = verdicts(outcomes)
+    return {file.stem: EXPERIMENT_FORMAT.read_json(file) for file in files}
+
+
+def option(command: str, name: str) -> str:
+    words = shlex.split(command)
+    return words[words.index(name) + 1]
+
+
+def model_rows() -> list[Row]:
+    """A row for each file in results/models/, grouped by data. Without the key ``data``, its folder names it."""
+    rows = []
+    for file in sorted((ROOT / "results/models").glob("*.json"), key=lambda file: file.stem):
+        model, card = json.loads(file.read_text("utf-8")), MODEL_FORMAT.read_header(shipped_models()[file.stem])
+        trained, tests = model["training"], {int(option(test["command"], "--shots")): test for test in model["tests"]}
+        rows.append(
+            {"Model": f"`{file.stem}`", "Data": model.get("data") or Path(option(trained["command"], "--data")).name}
+            | {counted(shots, "shot"): "{accuracy:.2f} ± {ci95:.2f}".format(**test) for shots, test in tests.items()}
+            | {
+                "Core-minutes": round(card.core_seconds / 60),
+                "Steps": trained["steps"],
+                "Weights": f"{model['weights'] / 1e6:.2f}M",
+                "Trained in": " and ".join(dict.fromkeys(link.run.precision for link in card.chain)),
+                "Hardware": trained["hardware"],
+                "Trained with": f"`{trained['command']}`",
+                "Tested with": "; ".join(f"`{test['command']}`" for test in tests.values()),
+            }
+        )
+    return sorted(rows, key=lambda row: row["Data"])
+
+
+def verdict_row(result: ExperimentResult, verdict: Verdict) -> Row:
     return {
-        "claims": claims(found),
-        "claims-in-brief": claims_in_brief(found),
-        "models": models(),
-        **{
-            f"{page}-experiments": experiments([outcome for outcome in outcomes if page_of(outcome) == page])
-            for page in ("mlcn", "qpn", "methods")
-        },
-        **{file.stem: result_section(file) for file in sorted((ROOT / "results/benchmarks").glob("*.json"))},
+        "Claim": verdict.claim,
+        "Verdict": verdict.verdict.capitalize(),
+        "Our gap in points (and the paper's)": verdict.evidence,
+        "Data": result.tested_on,
+        "Experiment": f"`{result.name}`",
+        "Why": verdict.reason,
     }
 
 
-def pages_marked(name: str) -> list[str]:
-    """Relative to docs/."""
-    pages = (page for page in sorted(DOCS.rglob("*.md")) if f"\n<!-- {name} -->\n" in page.read_text("utf-8"))
-    return [page.relative_to(DOCS).as_posix() for page in pages]
+def claim_rows(experiments: Sequence[ExperimentResult]) -> list[Row]:
+    """Each of the papers' claims once: from its fairest test, or as not run if no result has it."""
+    rows = {verdict.claim: verdict_row(result, verdict) for result, verdict in distinct_claims(experiments)}
+    for name, definition in definitions().items():
+        for claim in (claim for claim in definition.claims if not claim.guess):
+            not_run = {"Verdict": "Not tested", "Experiment": f"`{name}`", "Why": "The experiment has not been run."}
+            rows.setdefault(claim.text, {"Claim": claim.text} | not_run)
+    return list(rows.values())
+
+
+def tally(rows: list[Row]) -> str:
+    counts = Counter(row["Verdict"] for row in rows)
+    kinds = ("Supported", "Contradicted", "Inconclusive", "Not tested")
+    return f"We list {len(rows)} claims from the two papers. " + " ".join(f"{kind}: {counts[kind]}." for kind in kinds)
+
+
+def claims_in_brief(experiments: Sequence[ExperimentResult]) -> str:
+    rows = [
+        verdict_row(result, verdict) | {"Steps": verdict.gaps[-1].steps}
+        for result, verdict in distinct_claims(experiments)
+        if verdict.gaps and all(gap.covers_seeds for gap in verdict.gaps)
+    ]
+    shown = Excerpt(["Claim", "Verdict", "Our gap in points (and the paper's)", "Data", "Steps", "Experiment"]).of(rows)
+    return f"{tally(claim_rows(experiments))} These were tested with several seeds a side:\n\n{table_of(shown)}"
+
+
+def claims_page(experiments: Sequence[ExperimentResult]) -> list[str]:
+    claims = claim_rows(experiments)
+    guesses = [verdict_row(result, verdict) for result in experiments for verdict in result.claims if verdict.guess]
+    return [
+        "# The papers' claims",
+        f"{tally(claims)} A claim that several [experiments](experiments.md) test is listed once, with its fairest "
+        "test. A gap is the claimed winner's accuracy minus its rival's, with its 95% interval. Where a claim has "
+        "several rivals, the one that is worst for it is shown.",
+        table_of(claims),
+        "## Our own guesses",
+        "Neither paper makes these, and they are not counted above.",
+        table_of(guesses),
+    ]
+
+
+def experiments_page(experiments: dict[str, ExperimentResult]) -> list[str]:
+    blocks = ["# Experiments", "[The papers' claims](claims.md) has the verdicts. Minutes are of training."]
+    for name, result in experiments.items():
+        blocks += [f"## {result.title}", f"[{name}.json]({name}.json)", markdown(result, with_claims=False).rstrip()]
+    return blocks
+
+
+def benchmarks_page() -> list[str]:
+    """Each script's results, under the description of its method from its docstring."""
+    by_script = defaultdict(list)
+    for name in sorted(file.stem for file in RESULTS.glob("*.json")):
+        by_script[read_result(name)["command"].split()[1]].append(name)
+    blocks = ["# Benchmarks", "A set of photos is given as `NAME=FOLDER:CLASSES:PHOTOS`: at most so many of each."]
+    for script, names in sorted(by_script.items()):
+        docstring = ast.get_docstring(ast.parse((ROOT / script).read_text("utf-8")), clean=False) or ""
+        blocks.append(f"## {Path(script).name}")
+        blocks += [text.strip() for text in docstring.split("\n\n") if not text.startswith("    ")]  # without the usage
+        for name in names:
+            blocks += [f"### [{name}](benchmarks/{name}.json)", result_section(read_result(name))]
+    return blocks
+
+
+def manual_table(name: str, experiments: dict[str, ExperimentResult]) -> str:
+    if name == "models":
+        return table_of(Excerpt(["Model", "Data", "1 shot", "5 shots", "Core-minutes"]).of(model_rows()))
+    if name == "claims":
+        return claims_in_brief(list(experiments.values()))
+    if name in experiments:
+        return markdown(experiments[name], with_claims=False).rstrip()
+    result = read_result(name)
+    return result_section(result | {"rows": EXCERPTS.get(name, Excerpt()).of(result["rows"])})
+
+
+def pages() -> dict[Path, str]:
+    """What each page should hold."""
+    experiments = read_experiments()
+    generated = {
+        "claims.md": claims_page(list(experiments.values())),
+        "experiments.md": experiments_page(experiments),
+        "models.md": ["# Shipped models", "5-way accuracy in percent, with its 95% interval.", table_of(model_rows())],
+        "benchmarks.md": benchmarks_page(),
+    }
+
+    def filled(section: re.Match[str]) -> str:
+        mark = f"<!-- {section[1]} -->"
+        return f"{mark}\n{manual_table(section[1], experiments)}\n{mark}"
+
+    texts = {ROOT / "results" / name: "\n\n".join([GENERATED, *blocks]) + "\n" for name, blocks in generated.items()}
+    return texts | {page: MARKED.sub(filled, page.read_text("utf-8")) for page in MANUAL_PAGES}
 
 
 if __name__ == "__main__":
-    texts = sections()
-    for name, text in texts.items():
-        for page in pages_marked(name):
-            (DOCS / page).write_text(rewritten(page, name, text), "utf-8")
-    if unplaced := [name for name in texts if not pages_marked(name)]:
-        sys.exit(f"No page under docs/ has the two <!-- name --> lines for: {', '.join(unplaced)}.")
+    command_line(__doc__).parse_args()
+    for page, text in pages().items():
+        page.write_text(text, "utf-8")

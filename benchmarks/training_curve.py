@@ -1,14 +1,14 @@
 """Accuracy against compute, from copies of a run's model.safetensors that were taken while it trained.
 
-python benchmarks/training_curve.py data/cifar_fs NAME MODEL... [--split val] [--head metabaseline]
+    python benchmarks/training_curve.py data/cifar_fs NAME MODEL... [--split val] [--head metabaseline]
 
-The result is results/benchmarks/NAME.json. To take a copy, stop the run with --minutes, and go on with --resume.
+Core-minutes count the whole chain of runs that a model started from. The head `metabaseline` is the plain cosine to
+each class's mean. To take a copy of a run, stop it with `--minutes`, and go on with `--resume`.
 """
 
-import argparse
 from pathlib import Path
 
-from measuring import estimate, save_result
+from measuring import command_line, estimate, save_result
 
 import fewsight
 from fewsight.core.errors import counted
@@ -33,9 +33,9 @@ def measure(model: str, data: Path, split: str, head: str | None) -> dict[str, o
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("name")
+    parser.add_argument("name", help="The result is results/benchmarks/NAME.json.")
     parser.add_argument("models", nargs="+")
     parser.add_argument("--split", default="test")
     parser.add_argument("--head", help="Also test the last model with this head.")
