@@ -108,7 +108,8 @@ def main() -> None:
                 row |= {"Change": estimate(overall.mean(), 1.96 * sem(overall))}
                 row |= {f"On {name}": round(change.mean(), 2) for name, change in changes.items()}
             rows.append(row)
-    budget = f"Draws by the number of shots: {DRAWS}, from seed 0 up, in float32, on pretrained backbones"
+    draws = ", ".join(f"{count} {shots}-shot" for shots, count in DRAWS.items())
+    budget = f"{draws} draws, from seed 0 up, in float32, on pretrained backbones"
     save_result(f"ensemble-members-{asked.preset}", rows, budget=budget)
 
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from measuring import RESULTS, ROOT, command_line, read_result, result_section, table_of
 
 from fewsight.core.errors import counted
-from fewsight.models.weights import MODEL_FORMAT, shipped_models
+from fewsight.models.card import MODEL_FORMAT, shipped_models
 from fewsight.training.experiments.definition import definitions
 from fewsight.training.experiments.result import EXPERIMENT_FORMAT, ExperimentResult, Verdict, markdown
 from fewsight.training.experiments.verdicts import distinct_claims
@@ -47,7 +47,9 @@ EXCERPTS = {
     "classifier-presets": Excerpt(
         shows=lambda row: row[""].startswith("Probe") or row[""] in ("fast", "default", "best")
     ),
-    "ensemble-members-default": Excerpt(["Shots", "Left out", "Mean accuracy", "Change"]),
+    "ensemble-members-default": Excerpt(
+        ["Shots", "Left out", "Mean accuracy", "Change"], lambda row: row["Left out"].startswith(("Nothing", "All"))
+    ),
     "int8": Excerpt(["Set", "float32 file, MB", "8-bit file, MB", "Change in 8 bits, points", "Changed answers, %"]),
     "kernels": Excerpt(["Optimisation", "Work", "Time saved (%)"], lambda row: row["Threads"] == 2),
     "mlcn-curve": Excerpt(

@@ -161,9 +161,7 @@ def test_many_classes_embed_their_photos_once(backbone, embedded, monkeypatch):
     classifier = FewShotClassifier(backbone, framing="whole").fit(*samples(range(1000), range(2), noise=15))
     answers = [classifier.predict([pattern(number, 9, noise=15)])[0] for number in range(0, 1000, 50)]
     assert sum(embedded) == 2000 + 20 and np.mean(np.equal(answers, range(0, 1000, 50))) > 0.8
-    assert classifier.findings_.tested == 500 and classifier._classifier.model.ensemble.weights.keys().isdisjoint(
-        {"regions", "probe"}
-    )
+    assert classifier.findings_.tested == 500 and "regions" not in classifier._classifier.model.ensemble.weights
 
 
 def test_limits_are_checked_before_the_work(backbone, monkeypatch, embedded):

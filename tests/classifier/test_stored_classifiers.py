@@ -73,12 +73,12 @@ def test_a_first_version_flags_the_photos_that_its_release_did(rate, flags):
     assert "".join(str(int(answer.unknown)) for answer in answers) == flags
 
 
-@pytest.mark.parametrize("name", ["negatives", "one-class"])
+@pytest.mark.parametrize("name", ["v2/negatives", "v2/one-class", "v3/one-class"])
 def test_a_stored_detector_gives_the_same_novelties_and_threshold(name):
-    file = FORMATS / f"v2/{name}.fewsight"
+    file = FORMATS / f"{name}.fewsight"
     classifier = FewShotClassifier.load(file, precision="float32")
     novelties = [answer.novelty for answer in classifier.classify(QUERIES)]
-    assert [*novelties, classifier.threshold_] == pytest.approx(expected(file, name), rel=0.05)
+    assert [*novelties, classifier.threshold_] == pytest.approx(expected(file, file.stem), rel=0.05)
     assert len(classifier.update(negatives=QUERIES[:1]).negatives_) == 2
 
 

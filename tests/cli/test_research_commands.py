@@ -9,11 +9,21 @@ import fewsight
 from tests.helpers.commands import command, set_options
 from tests.helpers.images import write_classes
 from tests.helpers.runs import QUICK
+from tests.helpers.stored import FORMATS
 
 
 def test_help_does_not_import_torch():
     code = "import sys, fewsight.cli; sys.exit('torch' in sys.modules or 'numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("words", [["list", "models"], ["inspect", FORMATS / "v2/negatives.fewsight"]])
+def test_a_command_that_reads_only_headers_does_not_import_torch(words):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "fewsight", *words], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "fewsight.cli" in imported and "torch" not in imported
 
 
 def test_every_public_name_imports():

@@ -12,8 +12,8 @@ import fewsight
 from fewsight import FewShotClassifier
 from fewsight.core.recipe_files import read_recipe
 from fewsight.data.images import read_image
+from fewsight.models.card import MODEL_FORMAT, shipped_models
 from fewsight.models.network import complete_recipe
-from fewsight.models.weights import MODEL_FORMAT, shipped_models
 from tests.helpers.images import pattern
 
 

@@ -91,8 +91,7 @@ def _datasets() -> list[Row]:
 
 
 def _models() -> list[Row]:
-    from fewsight.models.card import MODEL_FORMAT
-    from fewsight.models.weights import shipped_models
+    from fewsight.models.card import MODEL_FORMAT, shipped_models
 
     cards = {name: MODEL_FORMAT.read_header(path) for name, path in shipped_models().items()}
     return [

@@ -1,5 +1,6 @@
 """The model card: what a model file records of the run that made it, and of the runs that it started from."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -124,3 +125,8 @@ RunRecord.model_rebuild()
 ModelCard.model_rebuild()
 
 MODEL_FORMAT = FileFormat("model", 2, ModelCard)
+
+
+def shipped_models() -> dict[str, Path]:
+    """The files of the trained models that come with fewsight, by name."""
+    return {path.stem: path for path in sorted(Path(__file__).with_name("shipped").glob("*.safetensors"))}

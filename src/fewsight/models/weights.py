@@ -17,20 +17,14 @@ from fewsight.core.version import __version__
 from fewsight.data.pixel_rule import DEFAULT_RULE
 from fewsight.methods import HEADS, Head
 from fewsight.models.backbones import BACKBONES
-from fewsight.models.card import MODEL_FORMAT, ModelCard, RunRecord, Untrained
+from fewsight.models.card import MODEL_FORMAT, ModelCard, RunRecord, Untrained, shipped_models
 from fewsight.models.network import FewShotModel, complete_recipe
 
 Weights = dict[str, Tensor]
 
 MODEL_FILE = "model.safetensors"
-_SHIPPED = Path(__file__).parent / "shipped"
 _TRAINING_ONLY = "training/"  # the prefix of layers that only a later run needs, such as the base classifier
 _BACKBONE_FILE = "backbone/"  # the prefix of a pretrained backbone's files, which are kept as bytes
-
-
-def shipped_models() -> dict[str, Path]:
-    """The files of the trained models that come with fewsight, by name."""
-    return {path.stem: path for path in sorted(_SHIPPED.glob("*.safetensors"))}
 
 
 def model_file(source: str | Path) -> Path:
