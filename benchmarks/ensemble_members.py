@@ -7,13 +7,12 @@ photos of every class, chooses the framing and the weights as `fit` does, and te
 fitted once for a draw, so the classes that `regions` looks at are those that the whole ensemble ranks highest.
 """
 
-import argparse
 from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 import torch
-from measuring import estimate, save_result
+from measuring import command_line, estimate, save_result
 from photo_sets import PhotoSet, photo_set
 from scipy.stats import sem
 from sklearn.metrics import balanced_accuracy_score
@@ -84,7 +83,7 @@ def measure(
 
 @torch.no_grad()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("sets", nargs="+", type=photo_set)
     parser.add_argument("--preset", default="default", choices=PRESETS)
     parser.add_argument("--without", action="append", default=[], help="Also leave out these members together: A,B.")

@@ -3,12 +3,11 @@
 python benchmarks/shipped_models.py data/cifar_fs NAME[=RUN] ... [--episodes 2000]
 """
 
-import argparse
 import hashlib
 import sys
 from pathlib import Path
 
-from measuring import ROOT
+from measuring import ROOT, command_line
 
 import fewsight
 from fewsight.core.files import write_json
@@ -35,13 +34,13 @@ def measure(file: Path, data: str, episodes: int) -> dict[str, object]:
         "sha256": hashlib.sha256(file.read_bytes()).hexdigest(),
         "weights": sum(weight.numel() for weight in fewsight.load_model(file).parameters()),
         "training": training | {"steps": card.total_steps, "seconds": card.total_seconds},
-        "data_mark": result.data_mark,
+        "data": Path(data).name + (f" ({result.data_mark})" if result.data_mark else ""),
         "tests": tests,
     }
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("data")
     parser.add_argument("models", nargs="+")
     parser.add_argument("--episodes", type=int, default=2000)
