@@ -12,6 +12,7 @@ from fewsight.data.folders import list_classes
 from fewsight.evaluation import runner
 from fewsight.evaluation.result import mean_with_interval
 from fewsight.models import encoder
+from fewsight.models.encoder import Encoder
 from fewsight.models.network import FewShotModel
 from tests.helpers.heads import TRAINABLE
 from tests.helpers.runs import FEW_ROUNDS, QUICK
@@ -40,11 +41,12 @@ def test_cached_and_batched_equals_direct(method, data, run, monkeypatch):
     assert torch.equal(runner.predict_episodes(model, images, episodes), torch.cat(direct))
 
 
-def test_each_image_is_embedded_once(data, run, monkeypatch):
-    sizes, embed = [], FewShotModel.embed
-    monkeypatch.setattr(FewShotModel, "embed", lambda self, images: sizes.append(len(images)) or embed(self, images))
-    fewsight.evaluate(run, data, episodes=100)
-    assert sum(sizes) == 6 * 20 + 1  # and one more, for its size
+def test_each_image_is_embedded_once_for_all_episodes_and_heads(data, run, monkeypatch, tmp_path):
+    monkeypatch.setenv("FEWSIGHT_CACHE", str(tmp_path))
+    sizes, forward = [], Encoder.forward
+    monkeypatch.setattr(Encoder, "forward", lambda self, images: sizes.append(len(images)) or forward(self, images))
+    fewsight.compare([run, f"{run}::dn4"], data, episodes=100)
+    assert sum(sizes) == 6 * 20
 
 
 @pytest.mark.parametrize(("ways", "shots"), [(2, 1), (6, 10)])

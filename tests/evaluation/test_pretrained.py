@@ -101,7 +101,7 @@ def test_a_large_test_keeps_only_the_pooled_vectors(monkeypatch, work, reader, s
     result, embedded = all_way(reader, shared_classes, "protonet"), work["images"]
     assert all_way(reader, shared_classes, "protonet") == result and work["images"] == embedded
     all_way(reader, shared_classes, "dn4")
-    assert work["images"] >= 2 * embedded
+    assert work["images"] == 2 * embedded - 1  # one image is embedded alone at first, so its map fits
 
 
 def test_compare_embeds_each_image_once_for_all_heads(work, reader, shared_classes):

@@ -38,7 +38,7 @@ def test_the_example_works_with_every_command_and_only_when_it_is_named(data, ru
         (["train", "protonet-conv4-cpu", "--data", data, "--out", mine, *options], "trained for 12 steps"),
         (["evaluate", mine, "--data", data, "--episodes", 10, "--json"], '"method": "medoid"'),
         (["compare", mine, run, "--data", data, "--episodes", 10], "medoid"),
-        (["fit", photos, "--out", file, "--backbone", mine, "--head", "medoid"], "medoid"),
+        (["fit", photos, "--out", file, "--backbone", mine, "--head", "medoid", "--json"], '"head": "medoid"'),
         (["predict", file, photos / "class21/00.png", "--format", "jsonl"], '"label": "class21"'),
     ):
         forget()
