@@ -156,7 +156,6 @@ def test_a_failed_update_changes_nothing(fitted, change, message):
 
 def test_many_classes_embed_their_photos_once(backbone, embedded, monkeypatch):
     monkeypatch.setattr(members.Regions, "max_photos", 500)
-    monkeypatch.setattr(members, "_MAX_PHOTOS_TIMES_CLASSES", 10_000)
     monkeypatch.setattr(cross_validation, "_MAX_SCORES", 10_000)
     classifier = FewShotClassifier(backbone, framing="whole").fit(*samples(range(1000), range(2), noise=15))
     answers = [classifier.predict([pattern(number, 9, noise=15)])[0] for number in range(0, 1000, 50)]
@@ -248,5 +247,8 @@ def test_deep_images_are_read_by_the_stored_rule(backbone, tmp_path):
     fitted.save(tmp_path / "a.fewsight")
     images, labels = samples(range(20, 24), range(5, 55))
     loaded, queries = FewShotClassifier.load(tmp_path / "a.fewsight"), thermal(images)
-    assert loaded.score(queries, labels) > 0.9
+    # One channel of these patterns is harder than all three, so the same channel in 8 bits sets the standard.
+    plain = FewShotClassifier(backbone).fit([image[..., 0] for image in KNOWN[0]], KNOWN[1])
+    standard = plain.score([image[..., 0] for image in images], labels)
+    assert standard > 0.85 and loaded.score(queries, labels) >= standard - 0.01
     assert np.allclose(loaded.predict_proba(queries), fitted.predict_proba(queries))

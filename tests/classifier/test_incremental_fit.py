@@ -49,9 +49,11 @@ def test_it_answers_nearly_as_a_full_fit_after_every_kind_of_change(large, monke
     assert large.findings_.amended == 0 and np.abs(amended - full)[known].max() < 0.1
 
 
-@pytest.mark.parametrize("name", ["pooled", "probe"])
-def test_an_incrementally_fitted_member_scores_as_a_fitted_one(large, name):
+@pytest.mark.parametrize(("head", "name"), [("auto", "pooled"), ("probe", "probe")])
+def test_an_incrementally_fitted_member_scores_as_a_fitted_one(backbone, head, name):
+    large = FewShotClassifier(backbone, head=head, precision="float32").fit(*samples(range(1, 11), range(5)))
     amended = large.update(*samples([0], range(2)))._classifier.model
+    assert amended.findings.amended == 2
     (member,) = (member for member in amended.ensemble.members if member.name == name)
     support, labels = amended.data.gallery.tensors[member.reads].roll(-amended.view, 1), amended.data.gallery.labels
     states = amended.ensemble.states[name], member.fit(support, labels, 11)

@@ -18,7 +18,6 @@ import safetensors.torch
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
 from fewsight.classifier.alignment import SIDE, make_sketch
 from fewsight.classifier.embedding import Embedder
@@ -26,7 +25,15 @@ from fewsight.classifier.gallery import POOLED, Gallery, of_backbone, turned
 from fewsight.classifier.header import Header
 from fewsight.classifier.model import FittedModel
 from fewsight.classifier.multiclass.data import MultiClassData
-from fewsight.classifier.multiclass.members import Extremes, Member, Pooled, Probe, Texture, Whitened, earlier_layer
+from fewsight.classifier.multiclass.members import (
+    Extremes,
+    Layout,
+    Member,
+    Pooled,
+    Probe,
+    Texture,
+    Whitened,
+)
 from fewsight.classifier.multiclass.model import MultiClassModel
 from fewsight.classifier.photos import SIGNATURE, SKETCH
 from fewsight.classifier.training_data import TrainingData
@@ -47,7 +54,7 @@ class _Branches(Whitened):
     """MLCN's self- and pattern-correlation vectors."""
 
     name = reads = "branches"
-    weight = 0.5
+    weight = 2 / 3
 
     def __init__(self, shape: FeatureShape) -> None:
         self.mlcn = MLCN(shape, MLCNSettings())
@@ -56,28 +63,20 @@ class _Branches(Whitened):
         return unit(self.mlcn.pooled_branches(features)).flatten(1)
 
 
-class _Layout(Whitened):
-    """An earlier layer's means over the four quarters of the photo."""
-
-    name = reads = "layout"
-    weight = 0.0
-    learns_from_turns = False  # a turn moves the quarters
-
-    def embed(self, features: Features) -> Tensor:
-        return unit(F.adaptive_avg_pool2d(earlier_layer(features).cpu(), 2).flatten(1))
-
-
 class _Probe(Probe):
     """The probe as one member among others."""
 
-    weight, prior_std = 0.3, 0.25
+    weight, prior_std = 0.4, 0.25
 
 
 def released_members(number: int, backbone: LoadedBackbone) -> list[Member]:
-    """Every member that any release has fitted on the backbone with this number."""
+    """Every member that any release has fitted on the backbone with this number.
+
+    The members' prior weights must keep their proportions, which choose the classes that ``regions`` looks at.
+    """
     if number:
-        return [_Probe(), Pooled(), Texture(), _Layout()]
-    return [_Probe(), Pooled(), _Branches(backbone.encoder.shape), Extremes(), Texture(), _Layout()]
+        return [_Probe(), Pooled(), Texture(), Layout()]
+    return [_Probe(), Pooled(), _Branches(backbone.encoder.shape), Extremes(), Texture(), Layout()]
 
 
 @dataclass(frozen=True, kw_only=True)

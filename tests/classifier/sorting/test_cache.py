@@ -12,7 +12,7 @@ from fewsight.classifier.multiclass import fitting
 from fewsight.models import cache
 from fewsight.models.encoder import Encoder
 from tests.helpers.commands import command
-from tests.helpers.images import pattern, samples
+from tests.helpers.images import pattern, samples, write_classes
 
 
 @pytest.fixture
@@ -54,19 +54,20 @@ def test_an_update_from_the_cache_keeps_the_same_embeddings(backbone, run, heap,
     torch.testing.assert_close(cached, fresh, atol=2e-3, rtol=2e-3)
 
 
-def test_a_full_cache_keeps_the_start_of_a_heap_and_a_damaged_one_costs_only_time(
-    classifier, heap, tmp_path, embedded, monkeypatch, caplog
+def test_a_full_cache_keeps_the_start_of_a_pool_and_a_damaged_one_costs_only_time(
+    classifier, tmp_path, embedded, monkeypatch, caplog
 ):
+    pool = write_classes(tmp_path / "pool", range(20, 24), images=25)
     database = tmp_path / "cache/embedding-cache/embeddings.sqlite"
-    wanted = [each.path for each in classifier.suggest(heap, 3)]
-    monkeypatch.setattr(cache, "MAX_BYTES", database.stat().st_size - 4096)  # one page too few
+    wanted = [each.path for each in classifier.suggest(pool, 3)]
+    monkeypatch.setattr(cache, "MAX_BYTES", database.stat().st_size * 0.7)
     shutil.rmtree(database.parent)
     for _ in range(2):
         embedded()
-        classifier.suggest(heap, 3)
-    assert 0 < embedded() < 12
+        classifier.suggest(pool, 3)
+    assert 0 < embedded() < 100
     database.write_bytes(b"not a database" * 100)
-    assert [each.path for each in classifier.suggest(heap, 3)] == wanted and "without this cache" in caplog.text
+    assert [each.path for each in classifier.suggest(pool, 3)] == wanted and "without this cache" in caplog.text
 
 
 def test_an_update_keeps_the_framing_so_that_no_photo_is_embedded_again(backbone, heap, embedded, monkeypatch):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fewsight.classifier.multiclass.head import HeadMember
-from fewsight.classifier.multiclass.members import Extremes, Member, Pooled, Probe, Regions, Texture
+from fewsight.classifier.multiclass.members import Extremes, Layout, Member, Pooled, Probe, Regions, Texture
 from fewsight.classifier.multiclass.text import Names, prompt_for
 from fewsight.classifier.photos import Photo, labelled_photos
 from fewsight.classifier.presets import TEXT_BACKBONE
@@ -26,7 +26,7 @@ MembersOf = Callable[[int, LoadedBackbone], list[Member]]
 
 def standard_members(number: int, _: LoadedBackbone) -> list[Member]:
     """The members that the head "auto" has on the backbone with this number."""
-    return [Pooled(), Texture()] if number else [Pooled(), Extremes(), Texture()]
+    return [Pooled(), Texture(), Layout()] if number else [Pooled(), Extremes(), Texture(), Layout()]
 
 
 class MultiClassData(TrainingData):

@@ -131,14 +131,14 @@ def whiten(state: State, vectors: Tensor) -> Tensor:
 class Pooled(Whitened):
     """Whitened prototypes of the pooled vector."""
 
-    name, weight = "pooled", 6.0
+    name, weight = "pooled", 8.0  # at 1 shot, the mean probability then equals the accuracy on our six sets
 
 
 class Extremes(Whitened):
     """Each channel's highest and lowest value anywhere in the photo, which keep a small detail that a mean loses."""
 
     name = reads = "extremes"
-    weight, weight_if_agreeing = 0.0, 4.0
+    weight, weight_if_agreeing = 0.0, 16 / 3
 
     def embed(self, features: Features) -> Tensor:
         return unit(torch.cat([features.grid.amax((2, 3)), features.grid.amin((2, 3))], dim=1))
@@ -148,10 +148,21 @@ class Texture(Whitened):
     """The mean of an earlier layer."""
 
     name = reads = "texture"
-    weight, weight_if_agreeing, ridge = 0.0, 3.0, 0.1
+    weight, weight_if_agreeing, ridge = 0.0, 4.0, 0.1
 
     def embed(self, features: Features) -> Tensor:
         return unit(earlier_layer(features).mean((2, 3)))
+
+
+class Layout(Whitened):
+    """An earlier layer's means over the four quarters of the photo, for classes that differ in where things are."""
+
+    name = reads = "layout"
+    weight = 0.0
+    learns_from_turns = False  # a turn moves the quarters
+
+    def embed(self, features: Features) -> Tensor:
+        return unit(F.adaptive_avg_pool2d(earlier_layer(features).cpu(), 2).flatten(1))
 
 
 def earlier_layer(features: Features) -> Tensor:
@@ -197,7 +208,7 @@ class Regions(Member):
     """
 
     name = reads = "regions"
-    weight, prior_std = 1.5, 8.0
+    weight, prior_std = 2.0, 8.0
     max_photos = 1000  # regions take about 100 kB a photo
 
     def embed(self, features: Features) -> Tensor:
