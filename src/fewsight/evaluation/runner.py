@@ -34,7 +34,7 @@ def embed_images(
     With the ``identity`` of the model's backbone, its features go through the embedding cache. A GPU does without,
     since it embeds an image sooner than a disk gives one back. Each process embeds its share of a batch.
     """
-    model, embeddings = model.folded(), None
+    embeddings = None
     with EmbeddingCache() as cache, track("Embedding", len(index), visible=visible) as advance:
         cached = CachedEncoder(model.encoder, identity or "", cache, len(index))
         use_cache = identity and model.device.type == "cpu" and model.head.traits.reads_features
@@ -62,7 +62,7 @@ def class_means(model: FewShotModel, images: ImageSet) -> Tensor:
     counts = np.minimum(images.counts, _MAX_FOR_A_MEAN)
     spans = zip(np.cumsum(images.counts) - images.counts, images.counts, counts, strict=True)
     index = torch.from_numpy(np.concatenate([start + np.arange(few) * all_ // few for start, all_, few in spans]))
-    embeddings = embed_images(model, images, index, visible=False)
+    embeddings = embed_images(model.folded(), images, index, visible=False)
     return torch.stack([rows.mean(0) for rows in embeddings.split(counts.tolist())]).to(model.device)
 
 
@@ -84,11 +84,11 @@ def predict_each(
 
     ``identity`` is as for ``embed_images``, and ``texts`` [classes, C] are the classes' names.
     """
-    used = torch.cat([episodes.images for episodes in tests]).unique()
-    embedded_sample = embed_images(model, images, used[:1], False, identity)
+    used, folded = torch.cat([episodes.images for episodes in tests]).unique(), model.folded()
+    embedded_sample = embed_images(folded, images, used[:1], False, identity)
     for episodes in tests:
         _require_room(model.head, embedded_sample, episodes)
-    embeddings, labels = embed_images(model, images, used, visible, identity), images.labels[used]
+    embeddings, labels = embed_images(folded, images, used, visible, identity), images.labels[used]
     return [
         score_episodes(model.head, embeddings, labels, episodes.renumbered(used), model.device, visible, texts)
         for episodes in tests
