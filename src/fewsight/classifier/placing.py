@@ -92,7 +92,7 @@ PlainName = Annotated[str, AfterValidator(_plain)]
 class Placement(Settings):
     """A photo's ``path`` as it was given, the ``folder`` and ``name`` that it gets, and the classifier's answer.
 
-    ``digest`` is of its own name and its bytes, by which it is known again wherever the heap then lies.
+    ``digest`` is of its own name and its bytes, by which it is known again wherever the source folder then lies.
     """
 
     path: str
@@ -118,7 +118,7 @@ def place_all(out: Path, sources: Sequence[Path], placements: Sequence[Placement
             advance(1)
     if changed:
         count = counted(len(changed), "sorted file")
-        log.warning(printable(f"Left {count} alone, although no longer like the heap's: {some(changed, 3)}."))
+        log.warning(printable(f"Left {count} alone, although changed since the sort: {some(changed, 3)}."))
     return placed
 
 
@@ -137,7 +137,7 @@ def as_moved_by_hand(out: Path, earlier: Sequence[tuple[Path, Placement]]) -> li
         holding = folders[placement.name]
         if placement.folder in holding:
             return placement
-        # The heap itself may be one of these folders.
+        # The source itself may be one of these folders.
         others = (folder for folder in holding if (out / folder).resolve() != source.parent.resolve())
         now = next((folder for folder in others if _same(source, out / folder / placement.name)), placement.folder)
         return placement.model_copy(update={"folder": now})
