@@ -32,11 +32,14 @@ class CachedEncoder:
                 return self.encoder.normalise(images)
             keys = [self._key(digest, name) for digest in digests]
             found = self.cache.get(keys)
-            if missing := [row for row, key in enumerate(keys) if key not in found and row not in computed]:
-                computed.update(zip(missing, self._run(images[missing]), strict=True))
-            for row in (row for row, key in enumerate(keys) if key not in found):
-                found[keys[row]] = _part(computed[row], name)
-                self._store(digests[row], computed[row], {"pooled", "grid", name} if row in missing else {name})
+            missing = [row for row, key in enumerate(keys) if key not in found]
+            if new := [row for row in missing if row not in computed]:
+                computed.update(zip(new, self._run(images[new]), strict=True))
+                for other in {"pooled", "grid"} - {name}:
+                    self._store(other, {self._key(digests[row], other): _part(computed[row], other) for row in new})
+            entries = {keys[row]: _part(computed[row], name) for row in missing}
+            self._store(name, entries)
+            found |= entries
             values = to_batch([found[key] for key in keys]).get(name)
             return None if values is None else values.movedim(-1, 1)
 
@@ -49,9 +52,10 @@ class CachedEncoder:
         parts = {name: values for name, values in vars(self.encoder(images)).items() if name != "pixels"}
         return to_entries({name: values.movedim(1, -1) for name, values in parts.items() if values is not None})
 
-    def _store(self, digest: bytes, features: Entry, names: set[str]) -> None:
-        fitting = (name for name in names if name not in features or self.count * features[name].nbytes <= MAX_BYTES)
-        self.cache.put({self._key(digest, name): _part(features, name) for name in fitting})
+    def _store(self, name: str, entries: dict[bytes, Entry]) -> None:
+        sample = next(iter(entries.values()), {})
+        if name not in sample or self.count * sample[name].nbytes <= MAX_BYTES:
+            self.cache.put(entries)
 
     def _key(self, digest: bytes, name: str) -> bytes:
         return cache_key(f"{self.identity} {name}", digest)

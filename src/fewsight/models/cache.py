@@ -35,6 +35,8 @@ CREATE TABLE IF NOT EXISTS keys (id INTEGER PRIMARY KEY, key BLOB UNIQUE, used R
 CREATE TABLE IF NOT EXISTS arrays (id INTEGER PRIMARY KEY, layout TEXT, content BLOB);
 CREATE INDEX IF NOT EXISTS by_use ON keys (used);
 """
+_ADD_KEY = "INSERT OR IGNORE INTO keys (key, used) VALUES (?, ?)"
+_ADD_ARRAYS = "INSERT OR IGNORE INTO arrays SELECT id, ?2, ?3 FROM keys WHERE key = ?1"
 _BYTES_IN_USE = (
     "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
 )
@@ -127,15 +129,14 @@ class EmbeddingCache:
             return
         with self._tolerating_faults(), self._connection() as database:
             database.executemany("UPDATE keys SET used = ? WHERE id = ?", [(now, number) for number in hits])
-            room = self._max_bytes - _bytes_in_use(database)
-            for key, entry in pending.items():
-                layout, content = _encoded(entry)
-                # Twice the size allows for SQLite's own pages. They are counted exactly only near the limit.
-                if (room := room - 2 * len(content) - 2**12) < 0 and not self._make_room(database, len(content)):
+            rows = [(key, *_encoded(entry)) for key, entry in pending.items()]
+            # Twice the size allows for SQLite's own pages. Near the limit, they are counted after each entry.
+            fits = _bytes_in_use(database) + sum(2 * len(row[2]) + 2**12 for row in rows) <= self._max_bytes
+            for some in [rows] if fits else ([row] for row in rows):
+                if not (fits or self._make_room(database, len(some[0][2]))):
                     break
-                added = database.execute("INSERT OR IGNORE INTO keys (key, used) VALUES (?, ?)", [key, now])
-                if added.rowcount:
-                    database.execute("INSERT INTO arrays VALUES (?, ?, ?)", [added.lastrowid, layout, content])
+                database.executemany(_ADD_KEY, [(key, now) for key, _, _ in some])
+                database.executemany(_ADD_ARRAYS, some)
 
     def _make_room(self, database: sqlite3.Connection, size: int) -> bool:
         """Entries of this run are never dropped. A set too large to fit would otherwise miss on every later pass."""
@@ -162,7 +163,7 @@ def _bytes_in_use(database: sqlite3.Connection) -> int:
 
 def _encoded(entry: Entry) -> tuple[str, bytes]:
     """Raw bytes and their layout. safetensors would take longer for each entry than a small network does."""
-    layout = json.dumps([[name, array.dtype.str, array.shape] for name, array in entry.items()])
+    layout = _as_json(tuple((name, array.dtype.str, array.shape) for name, array in entry.items()))
     return layout, b"".join(array.tobytes() for array in entry.values())
 
 
@@ -174,4 +175,4 @@ def _decoded(layout: str, content: bytes) -> Entry:
     return entry
 
 
-_parsed = lru_cache(json.loads)
+_as_json, _parsed = lru_cache(json.dumps), lru_cache(json.loads)
