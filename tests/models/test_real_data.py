@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,14 @@ def cifar(real_data, tmp_path_factory):
 
 @pytest.mark.parametrize("name", shipped_models())
 def test_shipped_models_come_from_the_shipped_recipes(name):
-    card, (network, tuned) = MODEL_FORMAT.read_header(shipped_models()[name]), name.split("-cifar-fs")
-    assert card.run.command.startswith(f"fewsight train {network}{tuned or '-cpu'} ")
+    card = MODEL_FORMAT.read_header(shipped_models()[name])
+    network, data, variant = re.fullmatch(r"(.*)-(cifar-fs|stanford-cars)(.*)", name).groups()
+    suffix, classes = {"cifar-fs": (variant or "-cpu", 64), "stanford-cars": ("-cars", 130)}[data]
+    assert card.run.command.startswith(f"fewsight train {network}{suffix} ")
     for link in card.chain:
         recipe = read_recipe(link.run.command.split()[2], {}, complete_recipe)
         assert complete_recipe(link.run.recipe).model_dump() == recipe.model_dump()
-        assert link.steps_done == recipe.train.steps and len(link.run.classes["train"]) == 64
+        assert link.steps_done == recipe.train.steps and len(link.run.classes["train"]) == classes
 
 
 @pytest.mark.parametrize("name", shipped_models())
@@ -49,7 +52,7 @@ def test_each_shipped_models_figures_are_of_its_file(name):
     assert figures_of(name)["sha256"] == hashlib.sha256(shipped_models()[name].read_bytes()).hexdigest()
 
 
-@pytest.mark.parametrize("name", shipped_models())
+@pytest.mark.parametrize("name", [name for name in shipped_models() if "cifar-fs" in name])
 def test_shipped_models_come_near_their_figures_on_a_part_of_the_test_images(cifar, name):
     result = fewsight.evaluate(name, cifar, episodes=500)
     assert result.accuracy == pytest.approx(figures_of(name)["tests"][0]["accuracy"], abs=3)
