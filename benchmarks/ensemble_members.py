@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from measuring import command_line, estimate, save_result
-from photo_sets import PhotoSet, photo_set
+from photo_sets import PhotoSet, photo_set, slice_each
 from scipy.stats import sem
 from sklearn.metrics import balanced_accuracy_score
 
@@ -69,10 +69,8 @@ def measure(
         for seed in range(DRAWS[shots]):
             random = np.random.default_rng(seed)
             order = [random.permutation(np.flatnonzero(labels == label)).tolist() for label in gallery.classes]
-            parts = (slice(shots), slice(shots, None))
-            known, queries = (
-                gallery.select([row for rows in order for row in rows[part]]).in_order() for part in parts
-            )
+            known = gallery.select(slice_each(order, 0, shots)).in_order()
+            queries = gallery.select(slice_each(order, shots, None)).in_order()
             for names in (member for member in members if isinstance(member, Names)):
                 texts = data.backbones[names.backbone].cached_texts([prompt_for(each, None) for each in known.classes])
                 names.with_texts(texts, known.tensors[names.reads], known.labels)

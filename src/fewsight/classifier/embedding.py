@@ -23,11 +23,11 @@ from fewsight.accel import reusing_memory
 from fewsight.classifier.alignment import make_sketch
 from fewsight.classifier.gallery import POOLED, Embeddings, Gallery, of_backbone, turned
 from fewsight.classifier.photos import SIGNATURE, SKETCH, Photo, SupportPhoto, input_crop
-from fewsight.core.errors import FewsightError, printable
+from fewsight.core.errors import FewsightError
 from fewsight.core.features import Features
 from fewsight.core.files import short_digest
-from fewsight.core.progress import log, track
-from fewsight.data.images import ImageError, make_thumbnail, require_readable
+from fewsight.core.progress import track
+from fewsight.data.images import ImageError, make_thumbnail, require_readable, warn_skipped
 from fewsight.data.pixel_rule import PixelRule
 from fewsight.models.cache import EmbeddingCache, Entry, cache_key, to_batch, to_entries
 from fewsight.models.loading import LoadedBackbone
@@ -314,5 +314,5 @@ def _merged(by_view: dict[View, Entry], views: list[View]) -> Entry:
 def _without_errors(outcomes: list[SupportPhoto | ImageError]) -> list[SupportPhoto]:
     for outcome in outcomes:
         if isinstance(outcome, ImageError):
-            log.warning(printable(f"Skipped {outcome}"))
+            warn_skipped(outcome)
     return [outcome for outcome in outcomes if isinstance(outcome, SupportPhoto)]

@@ -26,12 +26,12 @@ from fewsight.classifier.presets import DEFAULT_BACKBONE, MAX_LOSS, choose_backb
 from fewsight.classifier.sorting import Sorting
 from fewsight.classifier.suggest import Suggestion
 from fewsight.core.device import Runtime
-from fewsight.core.errors import FewsightError, counted, printable
+from fewsight.core.errors import FewsightError, counted
 from fewsight.core.html import check_page_destination
 from fewsight.core.progress import log
 from fewsight.core.settings import check
 from fewsight.data.archives import is_archive
-from fewsight.data.images import ImageError, ImageLike, require_readable
+from fewsight.data.images import ImageError, ImageLike, require_readable, warn_skipped
 from fewsight.data.label_files import ChosenColumns
 
 Images = Iterable[ImageLike]
@@ -452,7 +452,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         if not skip_unreadable:
             require_readable(list(unreadable))
         for error in unreadable:
-            log.warning(printable(f"Skipped {error}"))
+            warn_skipped(error)
         return chosen
 
     # Storing

@@ -135,6 +135,7 @@ def suggest(
     from fewsight.core.csv_output import write_csv
     from fewsight.core.files import require_writable
     from fewsight.core.progress import log
+    from fewsight.data.images import warn_skipped
 
     if out:
         require_writable(out)
@@ -157,6 +158,6 @@ def suggest(
     if len(chosen) < count:
         log.info(f"Only {counted(len(chosen), 'photo')} of these would be new to the classifier.")
     for error in unreadable:
-        log.warning(printable(f"Skipped {error}"))
+        warn_skipped(error)
     if unreadable:
         raise Exit(1)

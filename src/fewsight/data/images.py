@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image, ImageCms
 
-from fewsight.core.errors import FewsightError
+from fewsight.core.errors import FewsightError, printable
 from fewsight.core.progress import log
 from fewsight.core.recipe import Preprocessing
 from fewsight.data import image_files
@@ -156,6 +156,10 @@ def require_readable(outcomes: list[Result | ImageError], max_shown: int | None 
             lines.append(f"  and {len(errors) - len(lines)} more")
         raise FewsightError("\n".join([f"{len(errors)} images cannot be read:", *lines]))
     return [outcome for outcome in outcomes if not isinstance(outcome, ImageError)]
+
+
+def warn_skipped(error: ImageError) -> None:
+    log.warning(printable(f"Skipped {error}"))
 
 
 def unwrapped(image: Any) -> Any:

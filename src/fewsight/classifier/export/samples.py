@@ -12,9 +12,9 @@ from PIL import Image, ImageOps
 from fewsight.classifier.export.exported import open_session
 from fewsight.classifier.model import FittedModel
 from fewsight.classifier.photos import SIGNATURE, Photo
-from fewsight.core.errors import FewsightError, counted, printable
-from fewsight.core.progress import log, track
-from fewsight.data.images import ImageError, downscaled
+from fewsight.core.errors import FewsightError, counted
+from fewsight.core.progress import track
+from fewsight.data.images import ImageError, downscaled, warn_skipped
 
 Item = TypeVar("Item")
 
@@ -68,7 +68,7 @@ def given_samples(model: FittedModel, photos: Sequence[Photo]) -> Samples:
         try:
             pictures.append(np.asarray(downscaled(model.embedder.picture(photo), _LONGEST_SIDE)))
         except ImageError as error:
-            log.warning(printable(f"Skipped {error}"))
+            warn_skipped(error)
     if not pictures:
         raise FewsightError("None of the photos to calibrate on can be read.")
     return Samples(_spread(pictures, _MAX_CALIBRATED), pictures)
