@@ -40,7 +40,7 @@ def cifar(real_data, tmp_path_factory):
 def test_shipped_models_come_from_the_shipped_recipes(name):
     card = MODEL_FORMAT.read_header(shipped_models()[name])
     network, data, variant = re.fullmatch(r"(.*)-(cifar-fs|stanford-cars|mini-imagenet)(.*)", name).groups()
-    sets = {"cifar-fs": (variant or "-cpu", 64), "stanford-cars": ("-cars", 130), "mini-imagenet": ("-mini", 64)}
+    sets = {"cifar-fs": (variant or "-cpu", 64), "stanford-cars": ("-cars-long", 130), "mini-imagenet": ("-mini", 64)}
     suffix, classes = sets[data]
     assert card.run.command.startswith(f"fewsight train {network}{suffix} ")
     for link in card.chain:
